@@ -1,0 +1,1 @@
+"""The algorithms: each is one file with its own loop and loss."""

@@ -1,0 +1,127 @@
+"""Reading and writing flag files, as people really save them, and finding presets."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_a3c.config import values
+from tf_a3c.config.options import Option, parse_value
+from tf_a3c.errors import UsageError
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 16
+MAX_FILES = 256
+INCLUDES = ("flagfile", "preset")
+
+_HEADER = "# tf_a3c flags, format "
+_FLAG = re.compile(r"-{0,2}(?P<name>[A-Za-z_][\w-]*)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
+_QUOTED_OR_COMMENT = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|\s#.*""")
+
+
+def presets() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "presets" if (package / "presets").is_dir() else package.parent / "flags"
+    return {path.stem: path for path in sorted(folder.glob("*.flags"))}
+
+
+def read(includes: Sequence[tuple[str, str]], options: Mapping[str, Option]) -> dict[str, Any]:
+    """The settings in some ("flagfile", path) and ("preset", name) pairs. Later ones win."""
+    reader = _Reader(options)
+    for flag, target in includes:
+        reader.read(_locate(flag, target, Path()), ())
+    return reader.settings
+
+
+def write(settings: Mapping[str, Any]) -> str:
+    """The text of a flag file that `read` turns back into `settings`."""
+    lines = [f"{_HEADER}{FORMAT_VERSION}"]
+    for name, value in settings.items():
+        text = values.as_text(value)
+        lines.append(f'--{name}="{text}"' if isinstance(value, str) and "#" in text else f"--{name}={text}")
+    return "\n".join(lines) + "\n"
+
+
+def _locate(flag: str, target: str, beside: Path) -> Path:
+    if flag == "preset":
+        if target.removesuffix(".flags") not in presets():
+            raise UsageError(f"--preset={target}: no such preset. Choose from {', '.join(presets())}.")
+        return presets()[target.removesuffix(".flags")]
+    path = Path(parse_value(flag, target, {flag: Option(None, values.text, "", None)})).expanduser()
+    return beside / path if (beside / path).exists() else path
+
+
+class _LocatedError(UsageError):
+    """Already names its file and line."""
+
+
+class _Reader:
+    def __init__(self, options: Mapping[str, Option]) -> None:
+        self.settings: dict[str, Any] = {}
+        self._options = options
+        self._files_read = 0
+
+    def read(self, path: Path, parents: tuple[Path, ...]) -> None:
+        text = _decode(path)
+        self._files_read += 1
+        if path.resolve() in parents:
+            raise UsageError(f"{path} includes itself. Remove this --flagfile.")
+        if len(parents) >= MAX_DEPTH or self._files_read > MAX_FILES:
+            raise UsageError(
+                f"flag files are limited to {MAX_DEPTH} deep and {MAX_FILES} in all. Merge some."
+            )
+        for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
+            try:
+                self._read_line(line.strip().lstrip("\ufeff"), path, parents)
+            except _LocatedError:
+                raise
+            except UsageError as error:
+                raise _LocatedError(f"{path}, line {number}: {error}") from None
+
+    def _read_line(self, line: str, path: Path, parents: tuple[Path, ...]) -> None:
+        version = re.fullmatch(_HEADER + r"(\d{1,9})", line)
+        if version and int(version[1]) > FORMAT_VERSION:
+            raise UsageError(f"flag format {version[1]} is newer than this tf_a3c reads. Upgrade tf_a3c.")
+        if not line or line.startswith(("#", "//")):
+            return
+        flag = _FLAG.fullmatch(_QUOTED_OR_COMMENT.sub(lambda match: match[1] or "", line).strip())
+        if not flag:
+            raise UsageError(f"expected --name=value, not {line[:40]!r}.")
+        name, value = flag["name"], flag["value"]
+        if value and len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+            value = value[1:-1]
+        if name in INCLUDES:
+            self.read(_locate(name, value or "", path.parent), (*parents, path.resolve()))
+            return
+        if value is None:
+            name, value = self._bare_flag(name)
+        self.settings[name] = parse_value(name, value, self._options)
+
+    def _bare_flag(self, name: str) -> tuple[str, str]:
+        negated = name not in self._options and name.startswith("no") and name[2:] in self._options
+        name = name[2:] if negated else name
+        if name in self._options and self._options[name].parse is not values.switch:
+            raise UsageError(f"--{name} needs a value. Write --{name}=VALUE.")
+        return name, str(not negated)
+
+
+def _decode(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the flag file {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is past the limit of {MAX_BYTES:,} bytes for a flag file. Check the path.")
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", errors="replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data[:2]:  # UTF-16 without its mark.
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")

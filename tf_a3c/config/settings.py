@@ -1,0 +1,138 @@
+"""Every setting of a run. The flags of `main` and the keywords of `train` are generated from this.
+
+The values here are the base layer; defaults.py adjusts them to the kind of task.
+"""
+
+import dataclasses
+from typing import Any
+
+from tf_a3c.config.options import option, options_of
+from tf_a3c.config.values import choice, count, json_object, listed, real, switch, text, text_or_function
+
+_FRACTION = real(0, 1)
+_POSITIVE = real(0, above=True)
+_LAYERS = listed(count(1, 8192), longest=16)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSettings:
+    """All that it takes to build the environment again. Exports carry these in policy.json."""
+
+    env: Any = option(None, text_or_function, "A Gymnasium id, module:Id, or module:function.")
+    env_kwargs: dict[str, Any] = option({}, json_object, "A JSON object, passed to the environment.")
+    wrappers: tuple[Any, ...] = option(
+        (), listed(text_or_function, longest=32), "Wrappers as module:Name, comma-separated, innermost first."
+    )
+    max_episode_steps: int | None = option(None, count(), "Sets or overrides the time limit.")
+
+    frame_size: int = option(84, count(16, 256), "Frames are resized to this many pixels square.", "images")
+    frame_stack: int = option(4, count(1, 32), "The policy sees this many recent frames.", "images")
+    grayscale: bool = option(True, switch, "Turn frames grey.", "images")
+    frame_skip: int = option(4, count(1, 64), "Emulator frames for which an action is repeated.", "atari")
+    max_pool: bool = option(True, switch, "Show the maximum of the last two emulator frames.", "atari")
+    noop_max: int = option(30, count(0, 1000), "A game starts with up to this many no-op frames.", "atari")
+    sticky_actions: float | None = option(
+        None, _FRACTION, "Chance that a frame repeats the previous action (default: as the id says).", "atari"
+    )
+    max_episode_frames: int = option(108_000, count(1, 10**9), "A game is cut at this frame.", "atari")
+    terminal_on_life_loss: bool = option(
+        True, switch, "For learning only, a lost life ends the episode. The game plays on.", "atari"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(EnvSettings):
+    """The resolved settings of one run."""
+
+    # The algorithm.
+    algo: str = option("a3c", choice("a3c"), "The algorithm.")
+    t_max: int = option(16, count(1, 10_000), "Steps that each environment takes between updates.")
+    gamma: float = option(0.99, _FRACTION, "The discount.")
+    gae_lambda: float = option(0.9, _FRACTION, "λ of GAE; 1 gives the paper's n-step return.", "a3c")
+    entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", "entropy")
+    value_weight: float = option(0.5, _POSITIVE, "Weight of the critic's squared error.", "a3c")
+    loss_reduction: str = option("mean", choice("mean", "sum"), "Average or sum losses over a rollout.")
+    vtrace: bool = option(False, switch, "Correct for stale rollouts with V-trace.", "a3c")
+    noisy: bool = option(False, switch, "NoisyNet: explore by learned noise on the actor's weights.")
+    noise_kind: str = option("independent", choice("independent", "factorised"), "NoisyNet's noise.", "noisy")
+    noise_scale: float = option(1.0, _POSITIVE, "Multiplies the NoisyNet paper's initial σ.", "noisy")
+
+    # Scaling.
+    normalize_observations: bool = option(True, switch, "Standardise observations by running moments.")
+    normalize_returns: bool = option(True, switch, "Learn values in units of the returns' running moments.")
+    normalize_advantages: bool = option(True, switch, "Standardise each rollout's advantages.", "a3c")
+    reward_shift: float = option(0.0, real(), "Learn from (reward + shift) × scale. Logs stay raw.")
+    reward_scale: float = option(1.0, _POSITIVE, "See --reward_shift.")
+    clip_rewards: bool = option(False, switch, "Learn from rewards clipped to ±1. Logs stay raw.")
+
+    # The networks.
+    network: Any = option("mlp", text_or_function, "mlp, nips, nature, small, or your own module:function.")
+    hidden_sizes: tuple[int, ...] = option((64, 64), _LAYERS, "Dense layers of actor and critic, as 64,64.")
+    activation: str = option("relu", choice("relu", "tanh", "elu"), "Activation of those dense layers.")
+    lstm: bool = option(False, switch, "Give the policy a memory.", "a3c")
+    lstm_size: int = option(64, count(1, 4096), "Units in the LSTM.", "lstm")
+    initial_std: float = option(
+        0.5, real(0.01, 100), "The Gaussian policy's first σ, in half-ranges of the action.", "gaussian"
+    )
+    state_dependent_std: bool = option(False, switch, "The actor computes σ for each state.", "gaussian")
+
+    # The shared optimizer.
+    optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.")
+    actor_lr: float = option(1e-3, _POSITIVE, "Learning rate of the actor, and of layers that it shares.")
+    critic_lr: float = option(2e-3, _POSITIVE, "Learning rate of the critic.")
+    anneal_lr: bool = option(True, switch, "Lower the rates linearly to 0 over the run's budget.")
+    momentum: float = option(0.5, real(0, 1, below=True), "Adam's β₁.", "adam")
+    optimizer_decay: float = option(0.99, real(0, 1, below=True), "Decay of the mean squared gradient.")
+    optimizer_epsilon: float = option(1e-7, _POSITIVE, "The optimizer's ε (for RMSProp, inside the root).")
+    max_grad_norm: float = option(1.0, real(0), "Gradients are clipped to this norm; 0 turns that off.")
+    hogwild: bool = option(False, switch, "Apply updates without a lock, as the paper does.")
+
+    # Workers.
+    workers: int = option(8, count(1, 1024), "Asynchronous learners.")
+    envs_per_worker: int = option(8, count(1, 1024), "Environments that each worker steps.")
+    take_turns: bool = option(
+        False, switch, "One worker acts while others learn: faster and less stale if steps hold the GIL."
+    )
+    runtime: str = option("threads", choice("threads", "processes", "ray"), "Where environments run.")
+    ray_address: str | None = option(
+        None, text, "HOST:PORT of a cluster (default: start a local Ray).", "ray"
+    )
+    env_timeout: float | None = option(None, real(0, 1e6, above=True), "Seconds one step or reset may take.")
+    max_restarts: int = option(0, count(0), "How often a worker's failed environment is rebuilt.")
+    seed: int = option(
+        None, count(0, 2**32 - 1), "Seeds weights, actions and environments (default: random)."
+    )
+    deterministic: bool = option(False, switch, "Interleave workers by seed, so a run repeats bit for bit.")
+
+    # When to stop.
+    max_steps: int | None = option(None, count(), "Stop at this many steps, summed over workers.")
+    max_episodes: int | None = option(None, count(), "Stop at this many episodes.")
+    max_seconds: float | None = option(None, _POSITIVE, "Stop after training for this long.")
+    target_return: float | None = option(None, real(), "Stop at this evaluation mean, once it is confirmed.")
+
+    # Evaluation.
+    eval_episodes: int = option(20, count(0, 10_000), "Episodes per evaluation; 0 turns evaluation off.")
+    eval_share: float = option(0.1, real(0, 1, above=True), "Evaluation steps per training step, at most.")
+    eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.", "a3c")
+    eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")
+    eval_stuck_steps: int = option(
+        0, count(0), "It is also cut after this many identical actions in a row; 0 never."
+    )
+
+    # Files and the terminal.
+    run_dir: str | None = option(None, text, "The run's folder (default: a new one under runs/).")
+    resume: bool = option(False, switch, "Continue the run in --run_dir, or start it if there is none.")
+    init_from: str | None = option(None, text, "Start from the weights in a run folder or an actor.h5.")
+    checkpoint_seconds: float = option(30.0, _POSITIVE, "Seconds between checkpoints and exports.")
+    keep_checkpoints: int = option(3, count(2, 10_000), "How many recent checkpoints are kept.")
+    print_episodes: bool = option(False, switch, "Print a line for each episode.")
+    quiet: bool = option(False, switch, "Print only errors. log.txt still has everything.")
+
+
+OPTIONS = options_of(Config)
+ENV_OPTIONS = options_of(EnvSettings)
+
+
+def env_settings(values: dict[str, Any]) -> EnvSettings:
+    """The environment's share of some settings."""
+    return EnvSettings(**{name: value for name, value in values.items() if name in ENV_OPTIONS})

@@ -1,0 +1,1 @@
+"""Making, checking and stepping environments. Nothing here imports TensorFlow."""

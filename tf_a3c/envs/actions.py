@@ -1,0 +1,137 @@
+"""How the policy's actions become legal actions of any nested space.
+
+To the policy an action is one float32 row: the index picked in each *choice* (an element of a Discrete,
+MultiDiscrete or MultiBinary), then each *amount* (an element of a Box), where ±1 are the bounds.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from tf_a3c.envs import spaces
+from tf_a3c.errors import UsageError
+
+MAX_OUTPUTS = 100_000
+_UNBOUNDED = 1e30  # People write float32's maximum for "no bound".
+
+
+class MaskError(ValueError):
+    """An `info["action_mask"]` that no policy could obey."""
+
+
+class ActionLayout:
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.leaves = spaces.leaves(space)
+        self.parts: list[Amounts | Choices] = []
+        for _, leaf in self.leaves:
+            self.parts.append(Amounts(leaf) if isinstance(leaf, gym_spaces.Box) else Choices(leaf))
+        # The number of options in each choice.
+        self.choices = [n for part in self.parts if isinstance(part, Choices) for n in part.counts.tolist()]
+        self.bounded = np.array([b for p in self.parts if isinstance(p, Amounts) for b in p.bounded], bool)
+        self.options, self.amounts = sum(self.choices), len(self.bounded)
+        if not 0 < self.options + self.amounts <= MAX_OUTPUTS:
+            raise UsageError(
+                f"actions need {self.options + self.amounts:,} outputs; use 1 to {MAX_OUTPUTS:,}."
+            )
+        self.width = len(self.choices) + self.amounts
+        self.all_bounded = bool(self.bounded.all())
+        ends = np.cumsum(self.choices, dtype=int).tolist()
+        self.option_slices = [slice(end - size, end) for end, size in zip(ends, self.choices)]
+        self._columns = self._assign_columns()
+
+    def decode(self, actions: np.ndarray) -> Any:
+        """[B, width] -> B actions for `env.step`. They share no memory with `actions`."""
+        decoded = [part.decode(actions[:, columns]) for part, columns in zip(self.parts, self._columns)]
+        if not self.leaves[0][0]:
+            return decoded[0]
+        return [spaces.nest(self.space, iter(row)) for row in zip(*decoded)]
+
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        """`info["action_mask"]`, nested as the action space is, as [options] booleans."""
+        try:
+            parts = [
+                part.encode_mask(_mask_at(mask, path))
+                for (path, _), part in zip(self.leaves, self.parts)
+                if isinstance(part, Choices)
+            ]
+        except (ValueError, TypeError, IndexError):
+            raise MaskError(
+                f"an action_mask that does not fit {self.space}; give one flag an option"
+            ) from None
+        allowed = np.concatenate(parts) if parts else np.zeros(0, bool)
+        if not all(allowed[options].any() for options in self.option_slices):
+            raise MaskError("an action_mask that allows no action; allow one, or end the episode")
+        return allowed
+
+    def _assign_columns(self) -> list[slice]:
+        next_column, columns = {Choices: 0, Amounts: len(self.choices)}, []
+        for part in self.parts:
+            first = next_column[type(part)]
+            columns.append(slice(first, first + part.size))
+            next_column[type(part)] += part.size
+        return columns
+
+
+class Amounts:
+    """A Box. Between two finite bounds ±1 is stretched to them; otherwise it is centred on 0 or the bound."""
+
+    def __init__(self, space: Any) -> None:
+        self.space, self.size = space, int(np.prod(space.shape))
+        self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        self.has_low, self.has_high = self.low > -_UNBOUNDED, self.high < _UNBOUNDED
+        self.bounded = self.has_low & self.has_high
+        low, high = np.where(self.has_low, self.low, 0), np.where(self.has_high, self.high, 0)
+        self.centre = np.where(self.bounded, (low + high) / 2, low + high)
+        self.half_range = np.where(self.bounded, (high - low) / 2, 1)
+        self._whole = space.dtype.kind != "f"
+
+    def decode(self, units: np.ndarray) -> Any:
+        amounts = np.minimum(np.maximum(units * self.half_range + self.centre, self.low), self.high)
+        amounts = (np.rint(amounts) if self._whole else amounts).astype(self.space.dtype)
+        return (
+            amounts.reshape(-1, *self.space.shape) if self.space.shape else [np.array(a[0]) for a in amounts]
+        )
+
+
+class Choices:
+    """A Discrete, MultiDiscrete or MultiBinary."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.counts, self._starts = spaces.categories(space)
+        self.size = len(self.counts)
+
+    def decode(self, indices: np.ndarray) -> Any:
+        if not self.space.shape:
+            return (indices[:, 0].astype(np.int64) + self._starts).tolist()
+        return (
+            (indices.astype(np.int64) + self._starts).astype(self.space.dtype).reshape(-1, *self.space.shape)
+        )
+
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        if mask is None:
+            return np.ones(self.counts.sum(), bool)
+        flat = _flatten(mask)
+        if isinstance(self.space, gym_spaces.MultiBinary) and flat.size == self.size:
+            return np.stack(
+                [flat != 1, flat != 0], axis=1
+            ).ravel()  # Gymnasium: 0 or 1 fixes a bit, 2 frees it.
+        return flat.reshape(self.counts.sum()).astype(bool)
+
+
+def _flatten(mask: Any) -> np.ndarray:
+    return (
+        np.concatenate([_flatten(part) for part in mask])
+        if isinstance(mask, tuple | list)
+        else np.ravel(mask)
+    )
+
+
+def _mask_at(mask: Any, path: spaces.Path) -> Any:
+    for key in path:
+        if mask is None:
+            break
+        mask = mask.get(key) if isinstance(mask, dict) else mask[key]
+    return mask

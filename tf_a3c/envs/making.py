@@ -1,0 +1,136 @@
+"""Building an environment from its settings, with its wrappers and preprocessing."""
+
+import dataclasses
+import difflib
+import inspect
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs import registration
+
+from tf_a3c.config.import_paths import import_callable, import_module
+from tf_a3c.config.settings import EnvSettings
+from tf_a3c.envs import atari, frames
+from tf_a3c.errors import UsageError
+
+
+class EnvMaker:
+    """Makes any number of instances. It can be sent to another process, whose registry is empty."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+        self._source = _find(settings.env)
+        self._wrappers = [import_callable(path, "--wrappers") for path in settings.wrappers]
+        self.atari = isinstance(self._source, registration.EnvSpec) and atari.is_game(self._source)
+        if self.atari:
+            self.settings = atari.complete(settings, self._source)
+
+    def __call__(self, index: int = 0, render_mode: str | None = None) -> gym.Env:
+        """`index` goes to a constructor that has an `env_index` parameter."""
+        settings = self.settings
+        env = (
+            atari.Game(self._source, settings, render_mode) if self.atari else self._make(index, render_mode)
+        )
+        if settings.max_episode_steps and (self.atari or callable(self._source)):
+            env = gym.wrappers.TimeLimit(env, settings.max_episode_steps)
+        for wrapper in self._wrappers:
+            env = wrapper(env)
+        if not self.atari and frames.is_image(env.observation_space):
+            env = frames.FrameStacks(env, settings)
+        return env
+
+    def _make(self, index: int, render_mode: str | None) -> gym.Env:
+        source, keywords = self._source, dict(self.settings.env_kwargs)
+        constructor = source if callable(source) else source.entry_point
+        if isinstance(constructor, str):
+            constructor = registration.load_env_creator(constructor)
+        if "env_index" in _parameters(constructor):
+            keywords["env_index"] = index
+        if not callable(source):
+            modes = getattr(constructor, "metadata", {}).get("render_modes", [])
+            if render_mode and (render_mode in modes or not inspect.isclass(constructor)):
+                keywords["render_mode"] = render_mode
+            # Gymnasium's checker costs time on every instance; `probe` checks one.
+            limit = self.settings.max_episode_steps or source.max_episode_steps
+            spec = dataclasses.replace(source, disable_env_checker=True, max_episode_steps=limit)
+            return gym.make(spec, **keywords)
+        if render_mode and "render_mode" in _parameters(source):
+            keywords["render_mode"] = render_mode
+        env = source(**keywords)
+        if not isinstance(env, gym.Env):
+            raise UsageError(
+                f"--env made a {type(env).__module__}.{type(env).__name__}, not a gymnasium.Env. Subclass "
+                "gymnasium.Env; for one written for old Gym, see Gymnasium's migration guide."
+            )
+        if self.settings.max_episode_steps:
+            _lift_time_limits(env)
+        return env
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The length at which the environment is known to cut an episode."""
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in _layers(env)]
+    return min((limit for limit in limits if limit), default=None)
+
+
+def _layers(env: Any) -> list[Any]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _lift_time_limits(env: gym.Env) -> None:
+    """So that --max_episode_steps can also lengthen the episodes of a function's environment."""
+    for layer in _layers(env):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            layer._max_episode_steps = 2**62
+
+
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return set()
+
+
+def _find(env: Any) -> Any:
+    """A registered EnvSpec, or a function that returns an environment."""
+    if env is None:
+        raise UsageError("no environment was given. Add one, such as --env=Pendulum-v1.")
+    if callable(env):
+        return env
+    if env.startswith("<"):
+        raise UsageError(f"this run's environment was the Python function {env}. Pass it again as env.")
+    module_name, _, name = env.rpartition(":")
+    module = import_module(module_name, f"--env={env}") if module_name else None
+    if name not in gym.registry:
+        if callable(getattr(module, name, None)):
+            return getattr(module, name)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            atari.register_games()
+    if name not in gym.registry:
+        raise UsageError(f"--env={env} {_advice(name)}")
+    return gym.registry[name]
+
+
+def _advice(name: str) -> str:
+    def family(env_id: str) -> str:
+        return re.sub(r"^ale/|-v\d+$|[_ ]", "", env_id.lower())
+
+    by_version = sorted(gym.registry, key=lambda env_id: gym.registry[env_id].version or 0)
+    newest = {family(env_id): env_id for env_id in by_version}
+    game = newest.get(family(name).replace("deterministic", ""))
+    if "deterministic" in name.lower() and game:
+        return f"is no longer in ale-py. Use --env={game} --sticky_actions=0."
+    same_letters = [env_id for env_id in gym.registry if env_id.lower() == name.lower()]
+    successor = same_letters[0] if same_letters else newest.get(family(name))
+    if successor:
+        version = re.fullmatch(re.escape(successor.rpartition("-v")[0]) + r"-v(\d{1,9})", name)
+        retired = version and int(version[1]) < (gym.registry[successor].version or 0)
+        return f"is {'no longer in Gymnasium' if retired else 'not a Gymnasium id'}. Use --env={successor}."
+    close = difflib.get_close_matches(family(name), newest, n=1, cutoff=0.75)
+    if close:
+        return f"is not a Gymnasium id. Did you mean --env={newest[close[0]]}?"
+    return "is not a Gymnasium id. For your own environment, use --env=module:Id or --env=module:function."

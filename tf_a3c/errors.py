@@ -1,0 +1,21 @@
+"""How tf_a3c fails. Each message is one line: the cause, then the remedy."""
+
+
+class UsageError(ValueError):
+    """A bad flag, file or environment. Nothing was trained and nothing overwritten (exit status 2)."""
+
+
+class RunError(RuntimeError):
+    """A run failed part-way. The last good checkpoint stands (exit status 1)."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised as Python raises SIGINT."""
+
+
+def one_line(error: BaseException) -> str:
+    """Someone else's exception, short enough to quote inside one of our messages."""
+    text = " ".join(str(error).split())
+    if isinstance(error, UsageError | RunError):
+        return text
+    return f"{type(error).__name__}: {text[:300]}".rstrip(":. ")

@@ -1,0 +1,1 @@
+"""Collecting rollouts, and the records that carry them. Nothing here imports TensorFlow."""

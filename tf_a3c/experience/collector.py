@@ -1,0 +1,194 @@
+"""Steps a worker's environments with a policy. The only training code that resets one."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.batch import Batch, EnvFailure, OpenBatch
+from tf_a3c.envs.task import Task
+from tf_a3c.errors import RunError
+from tf_a3c.experience.journal import Journal
+from tf_a3c.experience.moments import Moments
+from tf_a3c.experience.records import Episode, Report, Rollout, Snapshot
+
+
+class Policy(Protocol):
+    memory_size: int
+    noise: np.ndarray
+
+    def sync(self, snapshot: Snapshot) -> None: ...
+
+    def act(
+        self, observations: np.ndarray, masks: np.ndarray | None, memory: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Actions, the actor's outputs and the next memory, each with B rows."""
+
+
+class Collector:
+    def __init__(
+        self, worker: int, config: Config, task: Task, open_batch: OpenBatch, policy: Policy,
+        rng: np.random.Generator, stopping: Callable[[], bool],
+    ) -> None:  # fmt: skip
+        self._worker, self._config, self._task, self._open_batch = worker, config, task, open_batch
+        self._policy, self._rng, self._stopping = policy, rng, stopping
+        self._size = size = config.envs_per_worker
+        self._batch: Batch | None = None
+        self._playing = False
+        self._restarts = 0
+        self._journal = Journal(size) if config.deterministic else None
+        self._saved: dict[str, Any] | None = None
+        # Where each environment stands.
+        self._observations = np.zeros((size, *task.observations.shape), task.observations.dtype)
+        self._masks = np.ones((size, task.actions.options), bool)
+        self._masked = False
+        self._memory = np.zeros((size, policy.memory_size), np.float32)
+        self._lengths, self._totals = np.zeros(size, np.int64), np.zeros(size)
+
+    def open(self) -> None:
+        """Builds the environments ahead of the clock. If that fails, `collect` tries again and says why."""
+        try:
+            self._environments()
+        except EnvFailure:
+            self._batch = None
+
+    def collect(self, snapshot: Snapshot) -> tuple[Rollout | None, Report]:
+        """Acts for t_max steps. There is no rollout if the run is stopping or an environment broke."""
+        report = Report(self._worker, snapshot.version)
+        self._policy.sync(snapshot)
+        try:
+            if not self._playing:
+                self._start(report)
+            return self._roll_out(report), report
+        except EnvFailure as failure:
+            self._recover(failure, report, snapshot.steps + report.steps)
+            return None, report
+
+    def close(self) -> None:
+        batch, self._batch, self._playing = self._batch, None, False
+        if batch:
+            batch.close()
+
+    def abort(self) -> None:
+        if batch := self._batch:
+            batch.abort()
+
+    def get_state(self) -> dict[str, Any]:
+        """Enough to replay each environment to where it stands; empty unless the run is deterministic."""
+        if not self._journal or not self._playing:
+            return self._saved or {}
+        arrays = {"observations": self._observations, "memory": self._memory, "totals": self._totals}
+        return {"journal": self._journal.get_state(), **{name: a.copy() for name, a in arrays.items()}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if self._journal and state and len(state["totals"]) == self._size:
+            self._saved = state
+
+    def _environments(self) -> Batch:
+        if self._batch is None:
+            self._batch = self._open_batch(range(self._worker * self._size, (self._worker + 1) * self._size))
+        return self._batch
+
+    def _roll_out(self, report: Report) -> Rollout | None:
+        batch, rows = self._environments(), []
+        first_memory = self._memory.copy()
+        for _ in range(self._config.t_max):
+            if self._stopping() and not self._journal:  # A deterministic run stops only between updates.
+                return None
+            observations, masks, starts = self._observations, self._masks, self._lengths == 0
+            actions, outputs, self._memory = self._policy.act(
+                observations, masks if self._masked else None, self._memory
+            )
+            steps = batch.step(actions)
+            report.steps += self._size
+            if self._journal:
+                self._journal.record(actions)
+            if steps.masks is not None or self._masked:
+                self._masked = True
+                self._masks = np.ones_like(masks) if steps.masks is None else steps.masks
+            self._observations = steps.observations
+            self._lengths += 1
+            self._totals += steps.rewards
+            rows.append((observations, masks, actions, outputs, starts, *steps[:5], self._masks))
+            if any(steps.terminated) or any(steps.truncated):
+                self._end_episodes(np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)), report)
+        return self._assemble(rows, first_memory, report)
+
+    def _assemble(self, rows: list[Any], memory: np.ndarray, report: Report) -> Rollout:
+        config = self._config
+        (observations, masks, actions, outputs, starts, next_observations,
+         rewards, terminated, truncated, life_lost, next_masks) = map(np.array, zip(*rows))  # fmt: skip
+        rewards = (rewards + config.reward_shift) * config.reward_scale
+        if config.normalize_observations:
+            samples = observations[0] if self._task.observations.images else observations  # Frames are many.
+            report.observation_moments = Moments.of(samples.reshape(-1, *self._task.observations.shape))
+        return Rollout(
+            observations, masks, actions, outputs,
+            (np.clip(rewards, -1, 1) if config.clip_rewards else rewards).astype(np.float32),
+            terminated | life_lost, truncated, next_observations, next_masks, starts, memory, self._policy.noise,
+        )  # fmt: skip
+
+    def _end_episodes(self, ended: np.ndarray, report: Report) -> None:
+        # The rollout keeps the old arrays, which hold the true last observations.
+        self._observations, self._masks = self._observations.copy(), self._masks.copy()
+        for which in ended.tolist():
+            report.episodes.append(
+                Episode(int(self._lengths[which]), float(self._totals[which]), report.steps)
+            )
+            self._reset(which, self._new_seed() if self._journal else None)
+
+    def _reset(self, which: int, seed: int | None) -> None:
+        self._stand_at(which, *self._environments().reset(which, seed))
+        self._memory[which] = self._lengths[which] = self._totals[which] = 0
+        if self._journal and seed is not None:
+            self._journal.begin(which, seed)
+
+    def _stand_at(self, which: int, observation: np.ndarray, mask: np.ndarray | None) -> None:
+        self._observations[which] = observation
+        self._masks[which] = True if mask is None else mask
+        self._masked |= mask is not None
+
+    def _new_seed(self) -> int:
+        return int(self._rng.integers(2**31))
+
+    def _start(self, report: Report) -> None:
+        saved, self._saved = self._saved, None
+        self._observations, self._masks = self._observations.copy(), self._masks.copy()
+        lost = [which for which in range(self._size) if not (saved and self._replay(which, saved))]
+        for which in lost:
+            self._reset(which, self._new_seed())
+        if saved and lost:
+            line = "an episode could not be replayed from its seed, so this resume is not exact."
+            report.warnings.append((line, ""))
+        self._playing = True
+
+    def _replay(self, which: int, saved: dict[str, Any]) -> bool:
+        """Brings an environment back to where a checkpoint left it, if it honours its seed."""
+        assert self._journal
+        episode = saved["journal"][which]
+        if episode is None:
+            return False
+        self._reset(which, episode["seed"])
+        for action in episode["actions"]:
+            steps = self._environments().step(action[None], [which])
+            if steps.terminated[0] or steps.truncated[0]:
+                return False
+            self._stand_at(which, steps.observations[0], None if steps.masks is None else steps.masks[0])
+        self._journal.begin(which, episode["seed"], episode["actions"])
+        self._memory[which], self._totals[which] = saved["memory"][which], saved["totals"][which]
+        self._lengths[which] = len(episode["actions"])
+        return np.array_equal(self._observations[which], saved["observations"][which])
+
+    def _recover(self, failure: EnvFailure, report: Report, step: int) -> None:
+        self.close()
+        line = f"worker {self._worker}, step {step:,}: the environment {failure.cause}."
+        allowed = self._config.max_restarts
+        if not failure.curable or self._restarts >= allowed:
+            error = RunError(
+                f"{line} To carry on past this, raise --max_restarts." if failure.curable else line
+            )
+            error.add_note(failure.details)
+            raise error from None
+        self._restarts += 1
+        report.warnings.append((f"{line} Rebuilding it ({self._restarts} of {allowed}).", failure.details))

@@ -1,0 +1,57 @@
+"""Running means and variances, kept in float64."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+OBSERVATION_CLIP = 10.0  # Standardised observations are cut off at this many σ.
+_RETURN_MEMORY = 200  # Returns drift as the policy improves, so their moments follow the recent updates.
+_SMALLEST_PIXEL_STD = 8.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    count: float
+    mean: Any
+    variance: Any
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Moments":
+        """Over the first axis."""
+        samples = samples.astype(np.float64)
+        mean = samples.sum(axis=0) / len(samples)
+        samples -= mean
+        return cls(len(samples), mean, (samples * samples).sum(axis=0) / len(samples))
+
+    def merge(self, other: "Moments", memory: float = np.inf) -> "Moments":
+        """The moments of both sets together, with this one weighing at most `memory` samples."""
+        count = min(self.count, memory) + other.count
+        share, gap = other.count / count, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap * gap) + share * other.variance
+        return Moments(count, self.mean + share * gap, variance)
+
+
+def merge_returns(moments: Moments, of_one_update: Moments) -> Moments:
+    return moments.merge(of_one_update, _RETURN_MEMORY * of_one_update.count)
+
+
+def observation_scaling(moments: Moments, measured: np.ndarray, images: bool) -> np.ndarray:
+    """[2, ...]: the networks read (observation − row 0) × row 1."""
+    scaling = np.empty((2, *moments.mean.shape), np.float32)
+    if not moments.count:
+        scaling[0], scaling[1] = 0, 1 / 255 if images else 1
+    elif images:
+        # One σ for the whole picture: a pixel that seldom changes is not thereby important.
+        scaling[0], scaling[1] = moments.mean, 1 / max(moments.variance.mean() ** 0.5, _SMALLEST_PIXEL_STD)
+    else:
+        scaling[0] = moments.mean * measured
+        scaling[1] = np.where(measured, (moments.variance + 1e-12 * (1 + moments.mean**2)) ** -0.5, 1)
+    return scaling
+
+
+def return_scaling(moments: Moments) -> np.ndarray:
+    """[2]: a value is item 0 + item 1 × the network's output."""
+    if not moments.count:
+        return np.array([0, 1], np.float32)
+    return np.array([moments.mean, (moments.variance + 1e-6 * moments.mean**2 + 1e-12) ** 0.5], np.float32)

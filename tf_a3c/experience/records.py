@@ -1,0 +1,65 @@
+"""What travels between a worker and the store."""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tf_a3c.experience.moments import Moments
+
+
+class Snapshot(NamedTuple):
+    """The global parameters at one moment. Nobody writes to its arrays."""
+
+    weights: np.ndarray  # [P], all trainable weights end to end
+    observation_scaling: np.ndarray  # [2, ...]
+    return_scaling: np.ndarray  # [2]
+    version: int  # Updates so far.
+    steps: int
+
+
+class Rollout(NamedTuple):
+    """T steps of B environments, time first."""
+
+    observations: np.ndarray  # [T, B, ...]
+    masks: np.ndarray  # [T, B, options]
+    actions: np.ndarray  # [T, B, width], before any clipping
+    outputs: np.ndarray  # [T, B, outputs], the actor's, from which those actions were drawn
+    rewards: np.ndarray  # [T, B], shifted, scaled and clipped for learning
+    terminated: np.ndarray  # [T, B]; nothing follows this step
+    truncated: np.ndarray  # [T, B]; something would have followed, but the episode was cut
+    next_observations: np.ndarray  # [T, B, ...]; at an episode's end its true last one, not the reset's
+    next_masks: np.ndarray  # [T, B, options]
+    starts: np.ndarray  # [T, B]; this observation is an episode's first
+    memory: np.ndarray  # [B, 2 × LSTM units], before row 0
+    noise: np.ndarray  # [noisy weights], NoisyNet's one sample for this rollout
+
+
+class Episode(NamedTuple):
+    length: int
+    total_reward: float  # Raw.
+    steps_in: int  # How many of its report's steps had been taken when it ended.
+
+
+@dataclasses.dataclass
+class Report:
+    """Everything but the gradient that a worker has to tell, so that no runtime needs a second channel."""
+
+    worker: int
+    version: int = 0  # Of the snapshot that acted.
+    steps: int = 0
+    episodes: list[Episode] = dataclasses.field(default_factory=list)
+    observation_moments: Moments | None = None
+    return_moments: Moments | None = None
+    statistics: dict[str, float] = dataclasses.field(default_factory=dict)
+    warnings: list[tuple[str, str]] = dataclasses.field(
+        default_factory=list
+    )  # A line, and details for the log.
+
+
+class StoreHandle(Protocol):
+    """All that a worker sees of the store."""
+
+    def pull(self) -> Snapshot: ...
+
+    def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot: ...

@@ -1,0 +1,28 @@
+"""Train a policy.
+
+    python -m tf_a3c.main --env=Pendulum-v1 --workers=8
+
+--flagfile=PATH reads flags from a file and --preset=NAME from a shipped one; the command line beats both.
+Defaults in brackets are for a fast task with discrete actions. They adapt to the kind of task, and each
+run's config.flags lists what it used.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tf_a3c import command, training
+from tf_a3c.config import flag_files
+from tf_a3c.config.settings import OPTIONS
+
+
+def _train(given: dict[str, Any]) -> None:
+    training.launch(given, own_process=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_train, f"{__doc__}\nPresets: {', '.join(flag_files.presets())}", OPTIONS, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The Keras networks, and acting with a flat copy of their weights."""

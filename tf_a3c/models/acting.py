@@ -1,0 +1,82 @@
+"""Acting with a snapshot: in NumPy where the layers allow it, and otherwise in one compiled Keras call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.experience.records import Snapshot
+from tf_a3c.models import noise
+from tf_a3c.models.backend import Compiled, Tensor, device, tf
+from tf_a3c.models.local_copy import LocalCopy
+from tf_a3c.models.networks import Networks
+from tf_a3c.models.numpy_actor import NumpyActor, activations_of
+
+Choose = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # Outputs and masks -> actions.
+
+
+class Actors:
+    """Makes each thread its own forward pass. Any tracing happens once, here."""
+
+    def __init__(self, networks: Networks, use_numpy: bool = True) -> None:
+        self.networks = networks
+        self._activations: Any = [activations_of(networks.trunk), activations_of(networks.actor)]
+        self.compiled = None if use_numpy and None not in self._activations else self._compile()
+
+    def load(self, snapshot: Snapshot, epsilon: np.ndarray) -> Callable[..., Any]:
+        """`forward(observations, memory) -> outputs, memory`, with these weights and this noise."""
+        return (self._load_keras if self.compiled else self._load_numpy)(snapshot, epsilon)
+
+    def _load_numpy(self, snapshot: Snapshot, epsilon: np.ndarray) -> NumpyActor:
+        layout, actor = self.networks.layout, NumpyActor(*self._activations)
+        actor.load(layout.perturb(layout.split(snapshot.weights), epsilon), snapshot.observation_scaling)
+        return actor
+
+    def _load_keras(self, snapshot: Snapshot, epsilon: np.ndarray) -> Callable[..., Any]:
+        compiled: Any = self.compiled
+        with device(self.networks.large):  # Converted once a rollout, not once a step.
+            fixed = [
+                tf.convert_to_tensor(a) for a in (snapshot.weights, snapshot.observation_scaling, epsilon)
+            ]
+        return lambda observations, memory: compiled(*fixed, observations, memory)
+
+    def _compile(self) -> Compiled:
+        networks, observations = self.networks, self.networks.task.observations
+
+        def forward(weights: Tensor, scaling: Tensor, epsilon: Tensor, seen: Tensor, memory: Tensor) -> Any:
+            local = LocalCopy(networks, weights, scaling)
+            features, memory = local.features(seen, memory)
+            return local.actor(features, epsilon), memory
+
+        specs = [
+            tf.TensorSpec([networks.layout.size]),
+            tf.TensorSpec([2, *observations.shape]),
+            tf.TensorSpec([networks.noise_size]),
+            tf.TensorSpec([None, *observations.shape], observations.dtype),
+            tf.TensorSpec([None, networks.memory_size]),
+        ]
+        return Compiled(forward, specs, networks.large, xla=False)
+
+
+class Policy:
+    """One thread's way of acting. With `noise_rng`, each sync draws NoisyNet's noise; without, there is none."""
+
+    def __init__(self, actors: Actors, choose: Choose, noise_rng: np.random.Generator | None = None) -> None:
+        self._networks, self._load, self._choose = actors.networks, actors.load, choose
+        self._noise_rng = noise_rng if actors.networks.noise_size else None
+        self.memory_size = actors.networks.memory_size
+        self.noise = np.zeros(actors.networks.noise_size, np.float32)
+
+    def sync(self, snapshot: Snapshot) -> None:
+        if self._noise_rng:
+            networks = self._networks
+            self.noise = noise.draw(
+                networks.layout.shapes["actor"], networks.config.noise_kind, self._noise_rng
+            )
+        self._forward = self._load(snapshot, self.noise)
+
+    def act(
+        self, observations: np.ndarray, masks: np.ndarray | None, memory: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        outputs, memory = self._forward(observations, memory)
+        return self._choose(outputs, masks), outputs, memory.copy()

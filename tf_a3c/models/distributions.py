@@ -1,0 +1,62 @@
+"""The policy π under the tape: a softmax for each choice and a Gaussian for each amount, all independent."""
+
+import math
+
+from tf_a3c.envs.actions import ActionLayout
+from tf_a3c.models.backend import Tensor, tf
+from tf_a3c.models.choosing import SMALLEST_STD
+
+_FORBIDDEN = -1e30  # Finite, so that 0 × log 0 is 0.
+
+
+def categorical_log_prob(logits: Tensor, picks: Tensor) -> Tensor:
+    """log softmax(logits)[pick]: [..., options] and [...] -> [...]."""
+    return tf.reduce_sum(
+        tf.nn.log_softmax(logits) * tf.one_hot(tf.cast(picks, tf.int32), logits.shape[-1]), -1
+    )
+
+
+def categorical_entropy(logits: Tensor) -> Tensor:
+    """−Σ p·log p: [..., options] -> [...]."""
+    log_probs = tf.nn.log_softmax(logits)
+    return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+
+
+def gaussian_log_prob(means: Tensor, stds: Tensor, amounts: Tensor) -> Tensor:
+    """Σ −½((x − μ)/σ)² − log σ − ½ log 2π: all [..., amounts] -> [...]."""
+    terms = -0.5 * tf.square((amounts - means) / stds) - tf.math.log(stds) - 0.5 * math.log(2 * math.pi)
+    return tf.reduce_sum(terms, -1)
+
+
+def gaussian_entropy(stds: Tensor) -> Tensor:
+    """Σ log σ + ½ log 2πe: [..., amounts] -> [...]."""
+    return tf.reduce_sum(tf.math.log(stds) + 0.5 * math.log(2 * math.pi * math.e), -1)
+
+
+class Distribution:
+    """Outputs [..., outputs] are laid out as choosing.py says; masks are [..., options]."""
+
+    def __init__(self, layout: ActionLayout, outputs: Tensor, masks: Tensor) -> None:
+        self._layout = layout
+        self.logits = [tf.where(masks[..., at], outputs[..., at], _FORBIDDEN) for at in layout.option_slices]
+        raw_means = outputs[..., layout.options : layout.options + layout.amounts]
+        self.means = tf.where(layout.bounded, tf.tanh(raw_means), raw_means)
+        self.stds = tf.nn.softplus(outputs[..., layout.options + layout.amounts :]) + SMALLEST_STD
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """Of the action as it was drawn; only the environment sees it clipped."""
+        terms = [categorical_log_prob(logits, actions[..., i]) for i, logits in enumerate(self.logits)]
+        if self._layout.amounts:
+            terms.append(gaussian_log_prob(self.means, self.stds, actions[..., len(self.logits) :]))
+        return tf.add_n(terms)
+
+    def entropy(self) -> Tensor:
+        terms = [categorical_entropy(logits) for logits in self.logits]
+        return tf.add_n([*terms, gaussian_entropy(self.stds)] if self._layout.amounts else terms)
+
+    def saturation(self) -> Tensor:
+        """The share of bounded means that sit at a bound, where tanh passes almost no gradient."""
+        if not self._layout.bounded.any():
+            return tf.zeros(())
+        at_bound = tf.cast((tf.abs(self.means) > 0.99) & self._layout.bounded, tf.float32)
+        return tf.reduce_mean(at_bound) / float(self._layout.bounded.mean())

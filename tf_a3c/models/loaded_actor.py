@@ -1,0 +1,31 @@
+"""The forward pass of an exported actor that NumPy cannot copy."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.models.backend import Compiled, Tensor, keras, tf
+from tf_a3c.models.layout import Parts
+
+
+def load(path: Path, parts: Parts, scaling: np.ndarray, dtype: Any, memory_size: int) -> Compiled:
+    """As NumpyActor: encoded observations and memory -> the actor's outputs and the next memory."""
+    with tempfile.TemporaryDirectory() as folder:  # Keras picks its parser by suffix.
+        model = keras.models.load_model(shutil.copyfile(path, Path(folder, "actor.h5")), compile=False)
+    named = {layer.name: layer for layer in model.layers}
+
+    def forward(observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        x = (tf.cast(observations, tf.float32) - scaling[0]) * scaling[1]
+        x = tf.clip_by_value(x, -OBSERVATION_CLIP, OBSERVATION_CLIP)
+        x = named["trunk"](x) if "trunk" in named else x
+        if memory_size:
+            x, state = named["memory"].cell(x, tf.split(memory, 2, axis=1))
+            memory = tf.concat(state, axis=1)
+        return tf.concat([named["actor"](x), *(spread[None] for spread in parts["spread"])], axis=1), memory
+
+    specs = [tf.TensorSpec([1, *scaling.shape[1:]], dtype), tf.TensorSpec([1, memory_size])]
+    return Compiled(forward, specs, large=True, xla=False)

@@ -1,0 +1,111 @@
+"""The paper's θ′: the Keras networks run with a snapshot's weights in place of the global ones."""
+
+import itertools
+
+from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.experience.records import Rollout
+from tf_a3c.models.backend import Tensor, tf
+from tf_a3c.models.networks import Networks
+
+
+class LocalCopy:
+    def __init__(self, networks: Networks, weights: Tensor, observation_scaling: Tensor) -> None:
+        self._networks, self._scaling = networks, observation_scaling
+        self.config, self.task = networks.config, networks.task
+        self._parts = networks.layout.split(weights, tf.reshape)
+        self.weights = list(itertools.chain(*self._parts.values()))  # What a tape should watch.
+
+    def features(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One step: [N, ...] and [N, 2H] -> features [N, F] and the next memory."""
+        return self._remember(self._see(observations), memory)
+
+    def unroll(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The features of each observation, and (with no gradient) of each next one; both [T, B, F]."""
+        steps, size = rollout.rewards.shape
+        features = _unfold(self._see(_fold(rollout.observations)), steps)
+        memories = tf.zeros((steps, size, 0))
+        if self._networks.memory:
+
+            def step(carried: tuple[Tensor, Tensor], row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+                return self._remember(row[0], carried[1] * row[1][:, None])
+
+            kept = 1 - tf.cast(rollout.starts, tf.float32)
+            first = (tf.zeros((size, self._networks.memory.units)), rollout.memory)
+            features, memories = tf.scan(step, (features, kept), first)
+        return features, tf.stop_gradient(self._next_features(rollout, features, memories))
+
+    def actor(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
+        """[..., F] -> [..., outputs]."""
+        parts = (
+            self._parts if noise is None else self._networks.layout.perturb(self._parts, noise, tf.reshape)
+        )
+        outputs = self._run("actor", parts["actor"], features)
+        if not parts["spread"]:
+            return outputs
+        return tf.concat([outputs, tf.zeros_like(outputs[..., :1]) + parts["spread"][0]], axis=-1)
+
+    def critic(self, features: Tensor) -> Tensor:
+        """[..., F] -> [...], in units of the returns' scaling."""
+        return self._run("critic", self._parts["critic"], features)[..., 0]
+
+    def flat_gradient(self, tape: tf.GradientTape, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """The clipped gradient [P], and its norm before clipping."""
+        gradients = tape.gradient(loss, self.weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        # Networks that share nothing are clipped apart, so that a surprised critic cannot stall the actor.
+        split = len(gradients) - (
+            0 if self._parts["trunk"] + self._parts["memory"] else len(self._parts["critic"])
+        )
+        groups = [
+            tf.concat([tf.reshape(g, [-1]) for g in group], 0)
+            for group in (gradients[:split], gradients[split:])
+            if group
+        ]
+        norms = [tf.sqrt(2 * tf.nn.l2_loss(group)) for group in groups]
+        if limit := self.config.max_grad_norm:
+            groups = [group * (limit / tf.maximum(norm, limit)) for group, norm in zip(groups, norms)]
+        return tf.concat(groups, 0), tf.norm(tf.stack(norms))
+
+    def _see(self, observations: Tensor) -> Tensor:
+        standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
+        standardised = tf.clip_by_value(standardised, -OBSERVATION_CLIP, OBSERVATION_CLIP)
+        trunk = self._networks.trunk
+        if not trunk:
+            return standardised
+        return trunk.stateless_call(self._parts["trunk"], trunk.non_trainable_variables, standardised)[0]
+
+    def _remember(self, seen: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._networks.memory:
+            return seen, memory
+        cell = self._networks.memory.cell
+        (features, state), _ = cell.stateless_call(
+            self._parts["memory"], cell.non_trainable_variables, seen, tf.split(memory, 2, axis=1)
+        )
+        return features, tf.concat(state, axis=1)
+
+    def _run(self, head: str, weights: list[Tensor], features: Tensor) -> Tensor:
+        model = self._networks.models[head]
+        if len(features.shape) == 2:
+            return model.stateless_call(weights, [], features)[0]
+        return _unfold(model.stateless_call(weights, [], _fold(features))[0], features.shape[0])
+
+    def _next_features(self, rollout: Rollout, features: Tensor, memories: Tensor) -> Tensor:
+        """Each next observation is read with the memory of its own episode, even where that was cut."""
+        if not self._networks.large:
+            following = self.features(_fold(rollout.next_observations), _fold(memories))[0]
+            return _unfold(following, features.shape[0])
+        # Convolutions are dear, so only what is not simply the next row is computed.
+        places = tf.where(tf.concat([rollout.truncated[:-1], tf.ones_like(rollout.truncated[:1])], axis=0))
+        computed = self.features(
+            tf.gather_nd(rollout.next_observations, places),
+            tf.gather_nd(memories, places) if self._networks.memory else None,
+        )[0]
+        return tf.tensor_scatter_nd_update(tf.concat([features[1:], features[:1]], axis=0), places, computed)
+
+
+def _fold(tensor: Tensor) -> Tensor:
+    """[T, B, ...] -> [T·B, ...]."""
+    return tf.reshape(tensor, (tensor.shape[0] * tensor.shape[1], *tensor.shape[2:]))
+
+
+def _unfold(tensor: Tensor, steps: int) -> Tensor:
+    return tf.reshape(tensor, (steps, tensor.shape[0] // steps, *tensor.shape[1:]))

@@ -1,0 +1,85 @@
+"""The Keras actor and critic.
+
+observation → standardise → [trunk] → [LSTM] ┬→ actor  → option scores, means, spreads
+                                             └→ critic → value
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.task import Task
+from tf_a3c.models import noise, trunks
+from tf_a3c.models.backend import device, keras
+from tf_a3c.models.layout import Layout
+
+
+class Networks:
+    def __init__(self, config: Config, task: Task) -> None:
+        self.config, self.task = config, task
+        self.large = task.observations.images
+        self.plain = config.network == "mlp" and not self.large  # Only dense layers and an LSTM.
+        self._seeds = itertools.count(int(np.random.default_rng(config.seed).integers(2**30)))
+        with device(self.large):
+            self._build(config, task)
+        self.models = {"trunk": self.trunk, "memory": self.memory, "actor": self.actor, "critic": self.critic}
+        self.layout = Layout({part: [tuple(v.shape) for v in group] for part, group in self._groups.items()})
+        self.variables = [variable for group in self._groups.values() for variable in group]
+        self.memory_size = 2 * config.lstm_size if config.lstm else 0  # h, then c
+        self.noise_size = self.layout.shapes["noise"][0][0] if config.noisy else 0
+        self.output_size = task.actions.options + 2 * task.actions.amounts
+
+    def get_weights(self) -> np.ndarray:
+        return np.concatenate([variable.numpy().ravel() for variable in self.variables])
+
+    def set_weights(self, flat: np.ndarray) -> None:
+        for variable, value in zip(self.variables, itertools.chain(*self.layout.split(flat).values())):
+            variable.assign(value)
+
+    def _build(self, config: Config, task: Task) -> None:
+        self.trunk = trunks.build(config, task.observations, self._initializer)
+        features = self.trunk.outputs[0].shape[1] if self.trunk else task.observations.shape[0]
+        self.memory = None
+        if config.lstm:
+            self.memory = keras.layers.LSTM(
+                config.lstm_size, return_state=True, name="memory", kernel_initializer=self._initializer(0.7),
+                recurrent_initializer=keras.initializers.Orthogonal(seed=next(self._seeds)),
+            )  # fmt: skip
+            self.memory.build((None, 1, features))
+            features = config.lstm_size
+
+        options, amounts = task.actions.options, task.actions.amounts
+        spreads = np.full(
+            amounts, config.initial_std + math.log(-math.expm1(-config.initial_std)), np.float32
+        )
+        computed_spreads = spreads if config.state_dependent_std else spreads[:0]
+        # The actor starts near uniform, so that early actions do not depend on the luck of its weights.
+        self.actor = self._head("actor", features, options + amounts + len(computed_spreads), gain=0.01)
+        self.actor.layers[-1].bias.assign(np.concatenate([np.zeros(options + amounts), computed_spreads]))
+        self.critic = self._head("critic", features, 1, gain=0.1)
+
+        learned_spreads = spreads[len(computed_spreads) :]
+        actor_shapes = [tuple(variable.shape) for variable in self.actor.trainable_variables]
+        sigma = noise.initial_sigma(actor_shapes, config.noise_kind) * config.noise_scale
+        self._groups: dict[str, list[Any]] = {
+            "trunk": self.trunk.trainable_variables if self.trunk else [],
+            "memory": self.memory.trainable_variables if self.memory else [],
+            "actor": self.actor.trainable_variables,
+            "spread": [keras.Variable(learned_spreads, name="spread")] if len(learned_spreads) else [],
+            "noise": [keras.Variable(sigma, name="noise")] if config.noisy else [],
+            "critic": self.critic.trainable_variables,
+        }
+
+    def _head(self, name: str, features: int, outputs: int, gain: float) -> Any:
+        layers = [
+            keras.layers.Dense(units, self.config.activation, kernel_initializer=self._initializer(1))
+            for units in self.config.hidden_sizes
+        ]
+        last = keras.layers.Dense(outputs, kernel_initializer=self._initializer(gain))
+        return trunks.sequence(name, (features,), [*layers, last])
+
+    def _initializer(self, gain: float) -> Any:
+        return keras.initializers.VarianceScaling(gain**2, "fan_in", "uniform", seed=next(self._seeds))

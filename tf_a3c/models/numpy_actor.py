@@ -1,0 +1,84 @@
+"""The actor's forward pass in NumPy. For a small network it is many times cheaper than a call to TensorFlow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.models.layout import Parts
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "linear": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "elu": lambda x: np.maximum(x, np.expm1(np.minimum(x, 0))),
+}
+
+
+def activations_of(model: Any) -> list[str] | None:
+    """Walks a Keras model. None unless it is a Sequential of plain Dense layers, which is all that NumPy copies."""
+    if model is None:
+        return []
+    if type(model).__name__ != "Sequential":
+        return None
+    found = []
+    for layer in model.layers:
+        activation = layer.get_config().get("activation")
+        plain = (
+            type(layer).__name__ == "Dense" and len(layer.trainable_variables) == len(layer.variables) == 2
+        )
+        if not plain or layer.compute_dtype != "float32" or str(activation) not in ACTIVATIONS:
+            return None
+        found.append(activation)
+    return found
+
+
+class NumpyActor:
+    def __init__(self, trunk_activations: list[str], actor_activations: list[str]) -> None:
+        self._activations = {"trunk": trunk_activations, "actor": actor_activations}
+
+    def load(self, parts: Parts, observation_scaling: np.ndarray) -> None:
+        self._shift, self._scale = observation_scaling
+        self._trunk, self._actor = (
+            [(*parts[part][2 * i : 2 * i + 2], ACTIVATIONS[name]) for i, name in enumerate(names)]
+            for part, names in self._activations.items()
+        )
+        self._lstm = parts["memory"]
+        if parts["spread"]:  # As extra outputs of the last layer, which saves joining them at each step.
+            kernel, bias, activation = self._actor[-1]
+            padding = np.zeros((len(kernel), len(parts["spread"][0])), np.float32)
+            self._actor[-1] = (
+                np.hstack([kernel, padding]),
+                np.concatenate([bias, parts["spread"][0]]),
+                activation,
+            )
+
+    def __call__(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
+        x = np.minimum(
+            np.maximum((observations - self._shift) * self._scale, -OBSERVATION_CLIP), OBSERVATION_CLIP
+        )
+        for kernel, bias, activation in self._trunk:
+            x = activation(x.dot(kernel) + bias)
+        if self._lstm:
+            x, memory = self._remember(x, memory)
+        for kernel, bias, activation in self._actor:
+            x = activation(x.dot(kernel) + bias)
+        return x, memory
+
+    def _remember(self, x: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Keras's LSTM cell, whose gates are in the order input, forget, candidate, output."""
+        kernel, recurrent_kernel, bias = self._lstm
+        n = len(recurrent_kernel)
+        gates = x.dot(kernel) + memory[:, :n].dot(recurrent_kernel) + bias
+        opened = _sigmoid(gates)
+        c = opened[:, n : 2 * n] * memory[:, n:] + opened[:, :n] * np.tanh(gates[:, 2 * n : 3 * n])
+        h = opened[:, 3 * n :] * np.tanh(c)
+        return h, np.concatenate([h, c], axis=1)

@@ -1,0 +1,52 @@
+"""The one optimizer that all workers share. Its statistics belong to the global weights."""
+
+import itertools
+
+import numpy as np
+
+from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
+from tf_a3c.models.networks import Networks
+
+
+class SharedOptimizer:
+    def __init__(self, networks: Networks) -> None:
+        self._networks, config = networks, networks.config
+        with device(networks.large):
+            if config.optimizer == "adam":
+                self.keras_optimizer = keras.optimizers.Adam(
+                    beta_1=config.momentum, beta_2=config.optimizer_decay, epsilon=config.optimizer_epsilon
+                )
+            else:  # Departure: Keras starts the mean square at 0, where TensorFlow 1 started it at 1.
+                self.keras_optimizer = keras.optimizers.RMSprop(
+                    rho=config.optimizer_decay, epsilon=config.optimizer_epsilon
+                )
+            self.keras_optimizer.build(networks.variables)  # Keras would build lazily, with no mutex.
+        specs = [tf.TensorSpec([networks.layout.size]), tf.TensorSpec([])]
+        # XLA locks the variables for the whole update, which is just what Hogwild! does not do.
+        self.compiled = Compiled(self._apply, specs, networks.large, xla=not config.hogwild)
+        untouched = self.get_state()
+        self.apply(np.zeros(networks.layout.size, np.float32), 0.0)  # Compiles now, not on the clock.
+        self.set_state(untouched)
+
+    def apply(self, gradient: np.ndarray, rate_scale: float) -> np.ndarray:
+        """Updates the global Keras models, and returns their new weights."""
+        return self.compiled(gradient, np.array(rate_scale, np.float32))[0]
+
+    def get_state(self) -> list[np.ndarray]:
+        return [np.array(variable.numpy()) for variable in self.keras_optimizer.variables]
+
+    def set_state(self, state: list[np.ndarray]) -> None:
+        for variable, value in zip(self.keras_optimizer.variables, state, strict=True):
+            variable.assign(value)
+
+    def _apply(self, gradient: Tensor, rate_scale: Tensor) -> list[Tensor]:
+        networks, config = self._networks, self._networks.config
+        parts = networks.layout.split(gradient, tf.reshape)
+        rates = [
+            config.critic_lr if part == "critic" else config.actor_lr for part in parts for _ in parts[part]
+        ]
+        # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
+        for piece, variable, rate in zip(itertools.chain(*parts.values()), networks.variables, rates):
+            self.keras_optimizer.update_step(piece, variable, rate * rate_scale)
+        self.keras_optimizer.iterations.assign_add(1)
+        return [tf.concat([tf.reshape(variable, [-1]) for variable in networks.variables], 0)]

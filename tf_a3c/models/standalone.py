@@ -1,0 +1,141 @@
+"""The actor and critic as whole Keras models of built-in layers, from raw observations to usable outputs."""
+
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.envs import spaces
+from tf_a3c.envs.actions import Amounts
+from tf_a3c.envs.observations import is_categorical
+from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.experience.records import Snapshot
+from tf_a3c.models.backend import Tensor, device, keras
+from tf_a3c.models.networks import Networks
+
+layers = keras.layers
+
+
+def build(networks: Networks, snapshot: Snapshot) -> dict[str, Any]:
+    """Fresh models that hold the snapshot's weights; the global ones go on training."""
+    with device(large=False):
+        return {head: _model(networks, snapshot, head) for head in ("actor", "critic")}
+
+
+def _model(networks: Networks, snapshot: Snapshot, head: str) -> Any:
+    weights = networks.layout.split(snapshot.weights)
+    inputs, x = _read_observations(networks)
+    x = _standardise(x, snapshot.observation_scaling)
+    if networks.trunk:
+        x = _copy(networks.trunk, weights["trunk"])(x)
+    state = []
+    if networks.memory:
+        previous = [keras.Input((networks.memory.units,), name=name) for name in ("h", "c")]
+        lstm = layers.LSTM(
+            networks.memory.units, return_state=True, recurrent_initializer="zeros", name="memory"
+        )
+        x, *state = lstm(layers.Reshape((1, x.shape[1]))(x), initial_state=previous)
+        lstm.set_weights(weights["memory"])
+        inputs = [inputs, *previous]
+    x = _copy(networks.models[head], weights[head])(x)
+    outputs = _actions(networks, x) if head == "actor" else _values(networks, snapshot, x)
+    return keras.Model(inputs, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}")
+
+
+def _copy(model: Any, trainable: list[np.ndarray]) -> Any:
+    copy = keras.models.clone_model(model)
+    values = [*trainable, *(variable.numpy() for variable in model.non_trainable_variables)]
+    for variable, value in zip(copy.trainable_variables + copy.non_trainable_variables, values, strict=True):
+        variable.assign(value)
+    return copy
+
+
+def _read_observations(networks: Networks) -> tuple[Any, Tensor]:
+    """What ObservationLayout.encode does: the inputs, nested as the space is, and one tensor."""
+    layout = networks.task.observations
+    if layout.images:
+        frames = keras.Input(layout.shape, name="observation")
+        return frames, frames
+    inputs, pieces = [], []
+    for number, (path, leaf) in enumerate(spaces.leaves(layout.space)):
+        # Keras wants a flat dict's inputs to be named by their keys.
+        by_key = (
+            len(path) == 1 and isinstance(path[0], str) and path[0].isidentifier() and not networks.memory
+        )
+        name = path[0] if by_key and path[0] not in networks.models else f"observation_{number}"
+        inputs.append(
+            keras.Input(leaf.shape, name=name, dtype="int32" if is_categorical(leaf) else "float32")
+        )
+        piece = layers.Reshape((int(np.prod(leaf.shape)),))(inputs[-1])
+        if is_categorical(leaf):
+            counts, starts = spaces.categories(leaf)
+            places = _affine(piece, np.ones(len(counts)), np.cumsum(counts) - counts - starts)
+            piece = layers.CategoryEncoding(int(counts.sum()), "multi_hot")(places)
+        pieces.append(piece)
+    return spaces.nest(layout.space, iter(inputs)), layers.Concatenate()(pieces) if pieces[1:] else pieces[0]
+
+
+def _standardise(x: Tensor, scaling: np.ndarray) -> Tensor:
+    """There is no clipping layer, so this shrinks to ±1, applies hard_tanh, and grows again."""
+    normalization = layers.Normalization(axis=tuple(range(1, len(x.shape))), name="tf_a3c_standardise")
+    normalization.build(x.shape)
+    variance = np.square(OBSERVATION_CLIP / scaling[1].astype(np.float64))
+    normalization.set_weights([scaling[0], variance, np.array(0)])
+    normalization.finalize_state()
+    return layers.Rescaling(OBSERVATION_CLIP)(layers.Activation("hard_tanh")(normalization(x)))
+
+
+def _values(networks: Networks, snapshot: Snapshot, outputs: Tensor) -> Tensor:
+    """Back in the environment's units. A shift is undone as if episodes never terminate."""
+    config = networks.config
+    mean, std = snapshot.return_scaling.astype(np.float64) / config.reward_scale
+    shift = config.reward_shift / (1 - config.gamma) if config.gamma < 1 else 0.0
+    return layers.Rescaling(float(std), float(mean - shift))(outputs)
+
+
+def _actions(networks: Networks, outputs: Tensor) -> Any:
+    """Nested as the action space is: scores for each choice, and amounts within their bounds."""
+    layout, results = networks.task.actions, []
+    next_score, next_amount = 0, layout.options
+    for part in layout.parts:
+        if isinstance(part, Amounts):
+            results.append(_within_bounds(_columns(outputs, next_amount, part.size), part))
+            next_amount += part.size
+        else:
+            results.append(_columns(outputs, next_score, int(part.counts.sum())))
+            next_score += int(part.counts.sum())
+    return spaces.nest(layout.space, iter(results))
+
+
+def _within_bounds(raw: Tensor, box: Amounts) -> Tensor:
+    """What choosing.greedy and Amounts.decode do."""
+    # A hair short of the range, so that float32's rounding cannot carry an action past a bound.
+    margin = 4 * np.spacing((np.abs(box.centre) + box.half_range).astype(np.float32))
+    low_only, high_only = box.has_low & ~box.has_high, box.has_high & ~box.has_low
+    centre = box.centre + (box.centre != 0) * margin * (1.0 * low_only - high_only)
+    branches = [
+        ("tanh", 1, box.bounded * np.maximum(box.half_range - margin, 0)),
+        ("linear", 1, 1.0 * (~box.has_low & ~box.has_high)),
+        ("relu", 1, 1.0 * low_only),
+        ("relu", -1, -1.0 * high_only),
+    ]
+    terms = [
+        _affine(
+            layers.Activation(name)(raw if sign == 1 else layers.Rescaling(-1.0)(raw)),
+            scale,
+            centre * (i == 0),
+        )
+        for i, (name, sign, scale) in enumerate(branches)
+        if i == 0 or scale.any()
+    ]
+    return layers.Reshape(box.space.shape)(layers.Add()(terms) if terms[1:] else terms[0])
+
+
+def _columns(x: Tensor, first: int, count: int) -> Tensor:
+    if count == x.shape[1]:
+        return x
+    cropped = layers.Cropping1D((first, x.shape[1] - first - count))(layers.Reshape((x.shape[1], 1))(x))
+    return layers.Reshape((count,))(cropped)
+
+
+def _affine(x: Tensor, scale: np.ndarray, offset: np.ndarray) -> Tensor:
+    return layers.Rescaling(scale.astype(float).tolist(), offset.astype(float).tolist())(x)

@@ -1,0 +1,104 @@
+"""The layers that actor and critic share: convolutions for images, or a network of the user's own."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+from tf_a3c.config.import_paths import import_callable
+from tf_a3c.config.settings import Config
+from tf_a3c.config.values import as_text
+from tf_a3c.envs.observations import ObservationLayout
+from tf_a3c.errors import UsageError, one_line
+from tf_a3c.models.backend import keras
+
+# (filters, kernel, stride) of each convolution, its padding, and the dense layer that follows.
+CONVOLUTIONS = {
+    "nips": ([(16, 8, 4), (32, 4, 2)], "valid", 256),  # Mnih et al. 2013, and the A3C paper
+    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", 512),  # Mnih et al. 2015
+    "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 2)], "valid", 256),  # Ours, for 42×42 frames
+}
+Initializer = Callable[[float], Any]  # A freshly seeded initializer with this gain.
+
+
+def build(config: Config, observations: ObservationLayout, initializer: Initializer) -> Any:
+    """A model from standardised observations to [N, features], or None if nothing is shared."""
+    if config.network == "mlp":
+        layers = [keras.layers.Flatten()] if observations.images else []
+        if config.lstm:
+            layers.append(
+                keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1))
+            )
+        return sequence("trunk", observations.shape, layers) if layers else None
+    if config.network not in CONVOLUTIONS:
+        return _users_own(config, observations.shape)
+    try:
+        return sequence(
+            "trunk", observations.shape, _convolutions(config.network, observations.shape, initializer)
+        )
+    except ValueError as error:
+        raise UsageError(
+            f"--frame_size={config.frame_size} is too small for --network={config.network}. Raise it."
+        ) from error
+
+
+def sequence(name: str, input_shape: tuple[int, ...], layers: list[Any]) -> Any:
+    for number, layer in enumerate(layers):
+        layer.name = f"{name}_{number}"
+    return keras.Sequential([keras.Input(input_shape, name=f"{name}_input"), *layers], name=name)
+
+
+def _convolutions(name: str, shape: tuple[int, ...], initializer: Initializer) -> list[Any]:
+    convolutions, padding, units = CONVOLUTIONS[name]
+    # Frames become channels.
+    layers = [keras.layers.Permute((2, 3, 1, 4)[: len(shape)])]
+    if len(shape) == 4:
+        layers.append(keras.layers.Reshape((*shape[1:3], shape[0] * shape[3])))
+    for filters, kernel, stride in convolutions:
+        layers.append(
+            keras.layers.Conv2D(
+                filters,
+                kernel,
+                stride,
+                padding,
+                "channels_last",
+                activation="relu",
+                kernel_initializer=initializer(1),
+            )
+        )
+    return [
+        *layers,
+        keras.layers.Flatten(),
+        keras.layers.Dense(units, "relu", kernel_initializer=initializer(1)),
+    ]
+
+
+def _users_own(config: Config, shape: tuple[int, ...]) -> Any:
+    flag, function = f"--network={as_text(config.network)}", import_callable(config.network, "--network")
+    before = random.getstate()
+    random.seed(config.seed)  # Keras seeds unseeded initializers from Python's generator.
+    try:
+        model = function(shape)
+        inputs, outputs = model.inputs, model.outputs
+        if len(inputs) != 1 or tuple(inputs[0].shape[1:]) != shape or [len(o.shape) for o in outputs] != [2]:
+            raise ValueError(f"it maps {model.input_shape} to {model.output_shape}")
+    except Exception as error:
+        raise UsageError(
+            f"{flag}: {one_line(error)}. It must take the input shape, {shape}, and return a functional or "
+            "Sequential Keras model from that shape to one vector."
+        ) from error
+    finally:
+        random.setstate(before)
+    for layer in _all_operations(model):
+        built_in = isinstance(layer, keras.Layer) and type(layer).__module__.startswith("keras.")
+        if not built_in or isinstance(layer, keras.layers.Lambda):
+            raise UsageError(
+                f"{flag}: {type(layer).__name__} ({layer.name}) would not load from actor.h5 with Keras alone. "
+                "Use only built-in layers, without Lambda, keras.ops or operators such as +."
+            )
+    model.name = "trunk"
+    return model
+
+
+def _all_operations(model: Any) -> list[Any]:
+    inner = getattr(model, "operations", None) or getattr(model, "layers", [])
+    return [model, *(operation for layer in inner for operation in _all_operations(layer))]

@@ -1,0 +1,1 @@
+"""Watching a run: evaluation, the terminal, logs, plots and warnings."""

@@ -1,0 +1,118 @@
+"""Scores snapshots on environments of its own while training goes on, and keeps the best."""
+
+import contextlib
+import dataclasses
+import functools
+import queue
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.envs.batch import Batch, EnvFailure
+from tf_a3c.errors import RunError
+from tf_a3c.experience.records import Report, Snapshot
+from tf_a3c.ledger import Stop
+from tf_a3c.models import choosing
+from tf_a3c.models.acting import Policy
+from tf_a3c.monitoring.scoring import Scores, score
+from tf_a3c.store import Store
+from tf_a3c.workers import Workshop
+
+CONFIRMING_EPISODES = 50
+MOST_ENVIRONMENTS = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    snapshot: Snapshot
+    seconds: float
+    scores: Scores
+    confirmed: bool  # It met the target on fresh episodes too.
+
+
+class Evaluator:
+    def __init__(self, workshop: Workshop, store: Store, stop: Stop) -> None:
+        self._workshop, self._config, self._store, self._stop = workshop, workshop.config, store, stop
+        self.finished: queue.SimpleQueue[Evaluation] = queue.SimpleQueue()
+        self.cancelled = False
+        self._batch: Batch | None = None
+        self._failures, self._version = 0, -1
+        config = self._config
+        self._size = min(config.eval_episodes, MOST_ENVIRONMENTS) if config.envs_per_worker > 1 else 1
+        self._due_at = store.pull().steps + config.workers * config.envs_per_worker * config.t_max
+
+    def run(self) -> None:
+        """The evaluator's thread."""
+        while not self._stop.wait(0.02):
+            self.evaluate_if_due()
+
+    def evaluate_if_due(self) -> None:
+        snapshot = self._store.pull()
+        if snapshot.steps >= self._due_at:
+            self._evaluate(snapshot, self._stop.is_set)
+
+    def evaluate_last(self) -> None:
+        if self._store.pull().version != self._version:
+            self._evaluate(self._store.pull(), lambda: self.cancelled)
+
+    def close(self) -> None:
+        batch, self._batch = self._batch, None
+        if batch:
+            batch.close()
+
+    def abort(self) -> None:
+        if batch := self._batch:
+            batch.abort()
+
+    def _evaluate(self, snapshot: Snapshot, stopping: Callable[[], bool]) -> None:
+        config, seconds = self._config, self._store.ledger.seconds
+        try:
+            # Always the same starts, so that two snapshots differ by their weights and not by luck.
+            scores = self._score(snapshot, [config.seed, 1], config.eval_episodes, stopping)
+            if scores is None:
+                return
+            steps, confirmed = scores.steps, False
+            if (
+                config.target_return is not None
+                and scores.mean >= config.target_return
+                and not self._stop.is_set()
+            ):
+                episodes = max(CONFIRMING_EPISODES, config.eval_episodes)
+                fresh = self._score(snapshot, [config.seed, 2, snapshot.version], episodes, stopping)
+                confirmed = fresh is not None and fresh.mean >= config.target_return
+                steps += fresh.steps if fresh else 0
+        except EnvFailure as failure:
+            self._recover(failure, snapshot)
+            return
+        self._version, self._due_at = snapshot.version, snapshot.steps + int(steps / config.eval_share)
+        self.finished.put(Evaluation(snapshot, seconds, scores, confirmed))
+        if confirmed:
+            self._stop.request("target_return")
+
+    def _score(self, snapshot: Snapshot, seed: list[int], episodes: int, stopping: Callable[[], bool]) -> Any:
+        workshop, config, rng = self._workshop, self._config, np.random.default_rng(seed)
+        if self._batch is None:
+            first = config.workers * config.envs_per_worker
+            self._batch = workshop.open_batch(range(first, first + self._size))
+        layout = workshop.task.actions
+        sampled = functools.partial(choosing.sample, layout, rng)
+        policy = Policy(
+            workshop.actors, sampled if config.eval_sample else functools.partial(choosing.greedy, layout)
+        )
+        policy.sync(snapshot)
+        seeds = rng.integers(2**31, size=episodes).tolist()
+        turn = contextlib.nullcontext if self._stop.is_set() else workshop.turn
+        return score(self._batch, self._size, policy, workshop.task, seeds, config, turn, stopping)
+
+    def _recover(self, failure: EnvFailure, snapshot: Snapshot) -> None:
+        self.close()
+        self._failures += 1
+        line = f"evaluation, step {snapshot.steps:,}: the environment {failure.cause}."
+        if not failure.curable or self._failures > self._config.max_restarts:
+            error = RunError(
+                f"{line} To carry on past this, raise --max_restarts." if failure.curable else line
+            )
+            error.add_note(failure.details)
+            raise error from None
+        self._store.push(None, Report(-1, warnings=[(f"{line} Rebuilding it.", failure.details)]))

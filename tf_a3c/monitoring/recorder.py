@@ -1,0 +1,119 @@
+"""Turns what the store and the evaluator report into tables, events, warnings and a status line."""
+
+import collections
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.experience.records import Snapshot
+from tf_a3c.ledger import News
+from tf_a3c.monitoring.diagnostics import Diagnostics
+from tf_a3c.monitoring.evaluator import Evaluation
+from tf_a3c.monitoring.events import Events
+from tf_a3c.monitoring.terminal import Status, Terminal, readable
+from tf_a3c.storage.run_folder import COLUMNS, Table
+from tf_a3c.store import Store
+
+_EVENT_SECONDS = 1.0
+
+
+class Recorder:
+    def __init__(
+        self, folder: Path, store: Store, terminal: Terminal, settings: dict[str, Any], state: dict[str, Any]
+    ) -> None:
+        """`state` is what `get_state` gave at the checkpoint, or empty for a new run."""
+        self._ledger, self._terminal, self.settings = store.ledger, terminal, settings
+        config = store.networks.config
+        self.print_episodes = config.print_episodes
+        self.best: Snapshot | None = Snapshot(**state["best"]) if state.get("best") else None
+        self.best_return: float | None = state.get("best_return")
+        self._eval_return: float | None = None
+        self._tables = {name: Table(folder / name, state.get("sizes", {}).get(name, 0)) for name in COLUMNS}
+        self._events = Events(folder / "tensorboard", self._ledger.steps if state else 0)
+        self._diagnostics = Diagnostics(config, store.networks.task.actions, resumed=bool(state))
+        self._recent_returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._since_event, self._returns_since_event = News(), (0, 0.0, 0)
+        self._last_event = self._ledger.seconds
+        self._history = collections.deque(
+            [(self._ledger.seconds, self._ledger.steps, self._ledger.progress())], 100
+        )
+        self._said_cut = False
+
+    def record(self, news: News) -> None:
+        for line, details in dict.fromkeys(news.warnings):
+            self._terminal.warn(line, details)
+        self._tables["episodes.csv"].append((*row[:3], round(row[3], 3), *row[4:]) for row in news.episodes)
+        if self.print_episodes and news.episodes:
+            self._terminal.say(
+                "\n".join(
+                    f"worker {worker}  episode {episode}  steps {length}  return {readable(total)}"
+                    for episode, worker, _, _, length, total in news.episodes
+                )
+            )
+        returns = [row[-1] for row in news.episodes]
+        self._recent_returns.extend(returns)
+        count, total, length = self._returns_since_event
+        lengths = sum(row[-2] for row in news.episodes)
+        self._returns_since_event = count + len(returns), total + sum(returns), length + lengths
+        self._since_event.add_statistics(news)
+        for line in self._diagnostics.observe(news, self._ledger.progress()):
+            self._terminal.warn(line)
+        if self._ledger.seconds - self._last_event >= _EVENT_SECONDS:
+            self.write_event()
+
+    def record_evaluation(self, evaluation: Evaluation) -> None:
+        scores, steps = evaluation.scores, evaluation.snapshot.steps
+        self._eval_return = scores.mean
+        # A tie goes to the later policy, which has had more training.
+        if evaluation.confirmed or self.best_return is None or scores.mean >= self.best_return:
+            self.best, self.best_return = evaluation.snapshot, scores.mean
+        best_episode = max(scores.returns)
+        row = (steps, round(evaluation.seconds, 3), scores.mean, float(np.std(scores.returns)), best_episode)
+        self._tables["eval.csv"].append([row])
+        self._events.scalars(steps, {"eval/mean_return": scores.mean, "eval/best_return": best_episode})
+        if scores.cut:
+            (self._terminal.log if self._said_cut else self._terminal.say)(
+                f"evaluation at step {steps:,}: {scores.cut} of {len(scores.returns)} episodes were cut by "
+                "--eval_max_steps or --eval_stuck_steps, and count with the return that they had"
+            )
+            self._said_cut = True
+
+    def write_event(self) -> None:
+        values = {f"train/{name}": value for name, value in self._since_event.means().items()}
+        count, total, length = self._returns_since_event
+        if count:
+            values.update({"episodes/return": total / count, "episodes/length": length / count})
+        self._events.scalars(
+            self._ledger.steps, {**values, "train/steps_per_second": self.status().steps_per_second}
+        )
+        self._since_event, self._returns_since_event, self._last_event = (
+            News(),
+            (0, 0.0, 0),
+            self._ledger.seconds,
+        )
+
+    def status(self) -> Status:
+        """Rate and time left are from the last hundred looks."""
+        seconds, steps, progress = now = self._ledger.seconds, self._ledger.steps, self._ledger.progress()
+        if seconds > self._history[-1][0]:
+            self._history.append(now)
+        elapsed, stepped, advanced = (new - old for new, old in zip(now, self._history[0]))
+        recent = statistics.fmean(self._recent_returns) if self._recent_returns else None
+        left = (1 - progress) * elapsed / advanced if advanced > 0 else None
+        return Status(
+            steps, seconds, progress, left, stepped / elapsed if elapsed else 0, recent, self._eval_return
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "sizes": {name: table.sync() for name, table in self._tables.items()},
+            "best": self.best._asdict() if self.best else None,
+            "best_return": self.best_return,
+        }
+
+    def close(self) -> None:
+        self._events.close()
+        for table in self._tables.values():
+            table.close()

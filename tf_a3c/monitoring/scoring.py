@@ -1,0 +1,90 @@
+"""Plays whole episodes, several at a time, for their raw returns."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.batch import Batch
+from tf_a3c.envs.task import Task
+from tf_a3c.experience.collector import Policy
+
+_STEPS_PER_TURN = 32
+
+
+@dataclasses.dataclass
+class Scores:
+    returns: list[float] = dataclasses.field(default_factory=list)
+    steps: int = 0
+    cut: int = 0  # Episodes that were stopped for being too long or stuck.
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+
+def score(
+    batch: Batch, size: int, policy: Policy, task: Task, seeds: list[int], config: Config,
+    turn: Callable[[], AbstractContextManager[None]], stopping: Callable[[], bool],
+) -> Scores | None:  # fmt: skip
+    """One episode for each seed, however long; taking the first to finish would favour short ones."""
+    scores = Scores()
+    for first in range(0, len(seeds), size):
+        with turn():
+            episodes = _Episodes(batch, policy, task, seeds[first : first + size], config)
+        while episodes.playing:
+            with turn():
+                for _ in range(_STEPS_PER_TURN):
+                    if stopping():
+                        return None
+                    if episodes.playing:
+                        episodes.step(scores)
+    return scores
+
+
+class _Episodes:
+    """Arrays have a row for each environment that is still playing."""
+
+    def __init__(self, batch: Batch, policy: Policy, task: Task, seeds: list[int], config: Config) -> None:
+        self._batch, self._policy, self._config = batch, policy, config
+        self.playing = list(range(len(seeds)))
+        starts = [batch.reset(which, seed) for which, seed in enumerate(seeds)]
+        everything = np.ones(task.actions.options, bool)
+        self._observations = np.array([observation for observation, _ in starts])
+        self._masks: np.ndarray | None = np.array(
+            [everything if mask is None else mask for _, mask in starts]
+        )
+        self._memory = np.zeros((len(seeds), policy.memory_size), np.float32)
+        self._actions = np.full((len(seeds), task.actions.width), np.nan)
+        self._totals, self._repeats = np.zeros(len(seeds)), np.zeros(len(seeds), int)
+        self._length = 0
+
+    def step(self, scores: Scores) -> None:
+        actions, _, self._memory = self._policy.act(self._observations, self._masks, self._memory)
+        steps = self._batch.step(actions, self.playing)
+        self._observations, self._masks = steps.observations, steps.masks
+        self._totals += steps.rewards
+        self._length += 1
+        scores.steps += len(self.playing)
+        ended = np.logical_or(steps.terminated, steps.truncated)
+        over = ended | (self._length >= self._config.eval_max_steps)
+        if self._config.eval_stuck_steps:
+            self._repeats = self._repeats * (actions == self._actions).all(axis=1) + 1
+            self._actions = actions
+            over |= self._repeats >= self._config.eval_stuck_steps
+        if over.any():
+            scores.returns += self._totals[over].tolist()
+            scores.cut += int((over & ~ended).sum())
+            self._keep(~over)
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self.playing = np.array(self.playing)[rows].tolist()
+        self._observations, self._memory = self._observations[rows], self._memory[rows]
+        self._totals, self._repeats, self._actions = (
+            self._totals[rows],
+            self._repeats[rows],
+            self._actions[rows],
+        )
+        self._masks = None if self._masks is None else self._masks[rows]

@@ -1,0 +1,103 @@
+"""What a run prints: a live bar on a terminal, plain lines elsewhere, and all lines in log.txt."""
+
+import contextlib
+import dataclasses
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+_LINE_SECONDS = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    steps: int
+    seconds: float
+    progress: float
+    seconds_left: float | None
+    steps_per_second: float
+    recent_return: float | None
+    eval_return: float | None
+
+    def __str__(self) -> str:
+        returns = (("return", self.recent_return), ("eval", self.eval_return))
+        fields = [f"{self.progress:4.0%}", f"{self.steps:,} steps"]
+        fields += [f"{name} {readable(value)}" for name, value in returns if value is not None]
+        fields.append(f"{self.steps_per_second:,.0f} steps/s")
+        return "  ".join(
+            fields if self.seconds_left is None else [*fields, f"{clock(self.seconds_left)} left"]
+        )
+
+
+def readable(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
+
+
+class Terminal:
+    def __init__(self, log_path: Path, quiet: bool) -> None:
+        self._log = log_path.open("ab", buffering=0)
+        self._quiet, self._output = quiet, sys.stdout
+        self._last_line = time.monotonic()
+        self._live: Live | None = None
+        if not quiet and self._output is not None and self._output.isatty():
+            console = Console(file=self._output, force_jupyter=False)
+            if console.is_interactive:
+                self._live = Live(console=console, auto_refresh=False, transient=True)
+                self._live.start()
+
+    @property
+    def is_live(self) -> bool:
+        return self._live is not None
+
+    def say(self, text: str) -> None:
+        self.log(text)
+        with contextlib.suppress(OSError, ValueError):  # A closed pipe is no reason to lose a run.
+            if self._live:
+                self._live.console.print(Text(text), soft_wrap=True)
+            elif not self._quiet:
+                encoding = getattr(self._output, "encoding", None) or "utf-8"
+                print(text.encode(encoding, "replace").decode(encoding), file=self._output, flush=True)
+
+    def warn(self, line: str, details: str = "") -> None:
+        self.say(f"warning: {line}")
+        if details:
+            self.log(details)
+
+    def log(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # If the disk is full, the next checkpoint will say so.
+            self._log.write(f"{text}\n".encode(errors="replace"))
+
+    def show(self, status: Status, below: list[Any]) -> None:
+        """`below` is anything that rich can draw under the bar."""
+        if self._live:
+            row = Table.grid(padding=(0, 1), expand=True)
+            row.add_column(ratio=1, max_width=40)
+            row.add_column(no_wrap=True)
+            row.add_row(ProgressBar(1.0, status.progress), Text(str(status)))
+            with contextlib.suppress(OSError):
+                self._live.update(Group(row, *below), refresh=True)
+        if time.monotonic() - self._last_line >= max(_LINE_SECONDS, min(60, status.seconds / 20)):
+            self._last_line = time.monotonic()
+            (self.log if self._live else self.say)(f"{clock(status.seconds)}  {status}")
+
+    def end_bar(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            with contextlib.suppress(OSError):
+                live.stop()
+
+    def close(self) -> None:
+        self.end_bar()
+        self._log.close()

@@ -1,0 +1,100 @@
+"""The console's live view: the current policy playing an environment of its own, drawn in characters."""
+
+import contextlib
+import functools
+import shutil
+import threading
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from rich.text import Text
+
+from tf_a3c.envs.batch import Batch, EnvFailure
+from tf_a3c.models import choosing
+from tf_a3c.models.acting import Policy
+from tf_a3c.models.backend import tf
+from tf_a3c.models.local_copy import LocalCopy
+from tf_a3c.monitoring.evaluator import MOST_ENVIRONMENTS
+from tf_a3c.store import Store
+from tf_a3c.workers import Workshop
+
+
+class Watcher:
+    """It has its own thread, so that a slow simulator cannot freeze the console."""
+
+    def __init__(self, workshop: Workshop, store: Store, delay: float) -> None:
+        self._workshop, self._store = workshop, store
+        self.delay, self.detailed = delay, False
+        self.view: list[Any] = [Text("starting an environment…")]
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        config = self._workshop.config
+        index = config.workers * config.envs_per_worker + MOST_ENVIRONMENTS  # After the evaluator's.
+        try:
+            with contextlib.closing(self._workshop.open_batch([index])) as batch:
+                while not self._closed.is_set():
+                    self._play(batch)
+        except EnvFailure as failure:
+            self.view = [Text(f"cannot watch: the environment {failure.cause}")]
+
+    def _play(self, batch: Batch) -> None:
+        sample = functools.partial(choosing.sample, self._workshop.task.actions, np.random.default_rng())
+        policy = Policy(self._workshop.actors, sample)
+        observation, mask = batch.reset(0, None)
+        observations, masks = observation[None], None if mask is None else mask[None]
+        memory, total = np.zeros((1, policy.memory_size), np.float32), 0.0
+        while not self._closed.wait(self.delay):
+            policy.sync(self._store.pull())
+            actions, outputs, next_memory = policy.act(observations, masks, memory)
+            details = [self._details(observations, memory, outputs[0], masks)] if self.detailed else []
+            self.view = [self._picture(observations[0]), Text(f"watching: return {total:.4g}"), *details]
+            steps = batch.step(actions)
+            observations, masks, memory, total = (
+                steps.observations,
+                steps.masks,
+                next_memory,
+                total + steps.rewards[0],
+            )
+            if steps.terminated[0] or steps.truncated[0]:
+                return
+
+    def _details(self, observations: np.ndarray, memory: np.ndarray, outputs: np.ndarray, masks: Any) -> Text:
+        snapshot, layout = self._store.pull(), self._workshop.task.actions
+        local = LocalCopy(self._store.networks, tf.constant(snapshot.weights), snapshot.observation_scaling)
+        value = snapshot.return_scaling @ [1, float(local.critic(local.features(observations, memory)[0])[0])]
+        fields = [f"value {value:.3g}"]
+        for options in layout.option_slices:
+            odds = np.exp(outputs[options] - outputs[options].max()) * (
+                1 if masks is None else masks[0, options]
+            )
+            fields.append("probabilities " + " ".join(f"{p:.2f}" for p in odds / (odds.sum() or 1)))
+        if layout.amounts:
+            means = choosing.greedy(layout, outputs[None], masks)[0, len(layout.choices) :]
+            fields.append("means " + " ".join(f"{mean:+.2f}" for mean in means))
+        return Text("   ".join(fields))
+
+    def _picture(self, observation: np.ndarray) -> Text:
+        if not self._workshop.task.observations.images:
+            return Text(
+                "sees " + np.array2string(observation, 200, precision=2, threshold=24, suppress_small=True)
+            )
+        columns, rows = shutil.get_terminal_size()
+        side = max(2, min(observation.shape[1], columns, 2 * (rows - 6))) // 2 * 2
+        pixels = np.asarray(
+            Image.fromarray(observation[-1]).convert("RGB").resize((side, side), Image.Resampling.BOX)
+        )
+        picture = Text(no_wrap=True)
+        for upper, lower in zip(pixels[::2].tolist(), pixels[1::2].tolist()):  # A character is two pixels.
+            for top, bottom in zip(upper, lower):
+                picture.append("▀", "rgb({},{},{}) on rgb({},{},{})".format(*top, *bottom))
+            picture.append("\n")
+        picture.rstrip()
+        return picture

@@ -1,0 +1,88 @@
+"""A trained policy, ready to act. Small networks run without TensorFlow."""
+
+import contextlib
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf_a3c.config.command_line import parse_keywords
+from tf_a3c.config.settings import ENV_OPTIONS, EnvSettings
+from tf_a3c.config.values import as_text
+from tf_a3c.envs import probe
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.errors import UsageError, one_line
+from tf_a3c.models import choosing
+from tf_a3c.models.numpy_actor import NumpyActor
+from tf_a3c.storage import saved_policy
+
+
+class Policy:
+    def __init__(self, saved: saved_policy.SavedPolicy, env_overrides: dict[str, Any]) -> None:
+        self._saved, self._task, description = saved, saved.task, saved.description
+        self._rng = np.random.default_rng()
+        try:
+            self._memory_size = 2 * description["state_size"]
+            saved_settings = {"env": description["env"], **description["env_settings"]}
+            self._env_settings = EnvSettings(**parse_keywords(saved_settings, ENV_OPTIONS) | env_overrides)
+            self._forward = self._load_forward()
+            self.reset()
+            self._forward(
+                np.zeros((1, *self._task.observations.shape), self._task.observations.dtype), self._memory
+            )
+        except Exception as error:
+            raise UsageError(f"{saved.path} cannot be run ({one_line(error)}). Export it again.") from error
+
+    def reset(self, seed: int | None = None) -> None:
+        """Call at the start of each episode. `seed` seeds sampled actions."""
+        self._memory = np.zeros((1, self._memory_size), np.float32)
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # Apart from an environment with the same seed.
+
+    def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
+        """An action for `env.step`: the greedy one, or with `sample` a draw from the policy."""
+        layout = self._task.actions
+        try:
+            encoded = self._task.observations.encode(observation)[None]
+        except ValueError as error:
+            if self._task.observations.images:
+                raise UsageError(f"{error}. This policy sees frame stacks: use policy.make_env().") from None
+            raise
+        outputs, self._memory = self._forward(encoded, self._memory)
+        masks = None if mask is None else layout.encode_mask(mask)[None]
+        if sample:
+            return layout.decode(choosing.sample(layout, self._rng, outputs, masks))[0]
+        return layout.decode(choosing.greedy(layout, outputs, masks))[0]
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env:
+        """A new environment with the wrappers and preprocessing of training."""
+        env = probe.open_env(EnvMaker(self._env_settings), render_mode)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            self._saved.require_fit(probe.task_of(env), as_text(self._env_settings.env))
+            on_failure.pop_all()
+        return env
+
+    def _load_forward(self) -> Any:
+        saved = self._saved
+        if activations := saved.description["dense_activations"]:
+            actor = NumpyActor(*activations)
+            actor.load(saved.parts, saved.observation_scaling)
+            return actor
+        from tf_a3c.models import loaded_actor
+
+        dtype = self._task.observations.dtype
+        return loaded_actor.load(saved.path, saved.parts, saved.observation_scaling, dtype, self._memory_size)
+
+
+def load_policy(source: str | os.PathLike[str], env: Any = None, latest: bool = False) -> Policy:
+    """The best policy of a run folder (with `latest`, its last), or the one in an actor.h5.
+
+    `env`, an id or a function, replaces the environment of training; the policy must fit it.
+    """
+    saved = saved_policy.read(saved_policy.find(os.fspath(source), latest))
+    policy = Policy(saved, parse_keywords({"env": env}, ENV_OPTIONS))
+    if env is not None:
+        policy.make_env().close()
+    return policy

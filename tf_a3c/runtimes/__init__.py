@@ -1,0 +1,1 @@
+"""Where workers and their environments run. Nothing here knows any RL."""

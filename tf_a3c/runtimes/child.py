@@ -1,0 +1,75 @@
+"""The other end of processes.Child. It unpickles only what its parent sends over their private socket."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tf_a3c.envs.batch import LocalBatch, as_failure
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.envs.task import Task
+from tf_a3c.errors import UsageError
+
+_heartbeat: Connection | None = None  # Set when the parent is timing each step.
+
+
+def open_batch(make_env: EnvMaker, task: Task, indices: Sequence[int]) -> LocalBatch:
+    parent = _heartbeat if len(indices) > 1 else None
+    return LocalBatch(make_env, task, indices, (lambda: parent.send(None)) if parent else None)
+
+
+def main() -> None:
+    global _heartbeat
+    descriptor, lifeline = int(sys.argv[2]), int(sys.argv[3])
+    os.set_inheritable(descriptor, False)
+    _die_with_parent(lifeline)
+    parent, served = Connection(descriptor), None
+    try:
+        paths, payload, timeout = parent.recv()
+        sys.path[:] = paths + sys.path
+        _heartbeat = parent if timeout else None
+        succeeded, served = _attempt(_open, payload)
+        parent.send((succeeded, None if succeeded else served))
+        while succeeded:
+            method, arguments = parent.recv()
+            parent.send(_attempt(getattr(served, method), *arguments))
+    except (EOFError, OSError):
+        pass
+    finally:
+        if hasattr(served, "close"):
+            served.close()  # type: ignore[union-attr]
+
+
+def _open(payload: bytes) -> Any:
+    function, arguments = pickle.loads(payload)
+    return function(*arguments)
+
+
+def _attempt(function: Any, *arguments: Any) -> tuple[bool, Any]:
+    try:
+        return True, function(*arguments)
+    except UsageError as error:
+        return False, error
+    except (Exception, SystemExit) as error:
+        return False, as_failure(error)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """However the parent ends, its end of this pipe closes; then this process and all that it started end."""
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel sends the signal itself, so it works even if a hung simulator holds the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,55 @@
+"""Which kind of batch the flags ask for."""
+
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.batch import Batch, EnvFailure, LocalBatch
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.envs.task import Task
+from tf_a3c.errors import UsageError
+from tf_a3c.runtimes.processes import Child, ProcessBatch
+from tf_a3c.runtimes.timeouts import TimedBatch
+
+
+def open_batch(config: Config, make_env: EnvMaker, task: Task, indices: Sequence[int]) -> Batch:
+    if config.runtime == "processes":
+        return ProcessBatch(make_env, task, indices, config.env_timeout)
+    if config.env_timeout:
+        return TimedBatch(make_env, task, indices, config.env_timeout)
+    return LocalBatch(make_env, task, indices)
+
+
+def call_in_child(timeout: float | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """For a first look at an environment that may crash, hang, or allow one instance a process."""
+    try:
+        with contextlib.closing(Child(timeout, functools.partial, function, *arguments)) as child:
+            return child.call("__call__")
+    except EnvFailure as failure:
+        raise UsageError(
+            f"on its first steps the environment {failure.cause}. Mend it, then train."
+        ) from None
+
+
+def call_in_thread(timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The same for one that may only hang."""
+    outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def call() -> None:
+        try:
+            outcomes.put(function(*arguments))
+        except BaseException as error:
+            outcomes.put(error)
+
+    thread = threading.Thread(target=call, name="first look", daemon=True)
+    thread.start()
+    thread.join(timeout)
+    if outcomes.empty():
+        raise UsageError("on its first steps the environment took longer than --env_timeout. Raise it.")
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome

@@ -1,0 +1,133 @@
+"""Environments in a child process, which has its own GIL and can crash alone.
+
+The child loads no TensorFlow: it gets actions and sends back observations. It is started afresh, never
+forked, and unlike multiprocessing it does not run the user's script again.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from tf_a3c.envs.batch import EnvFailure, Steps
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.envs.task import Task
+from tf_a3c.errors import UsageError, one_line
+from tf_a3c.runtimes.timeouts import POLL_SECONDS, timed_out
+
+_CLOSE_SECONDS = 3.0
+_START = "import sys; sys.path.append(sys.argv[1]); from tf_a3c.runtimes.child import main; main()"
+
+
+def pack(function: Any, *arguments: Any) -> bytes:
+    """A call for another process. Classes from a notebook or a script travel by value."""
+    try:
+        return cloudpickle.dumps((function, arguments))
+    except Exception as error:
+        raise UsageError(
+            f"the environment cannot be sent to another process ({one_line(error)}). "
+            "Let its function open files, locks and sockets itself."
+        ) from error
+
+
+def import_paths() -> list[str]:
+    """Where another process of this machine should look for the user's modules."""
+    return [*(os.path.abspath(path) for path in sys.path), os.getcwd()]
+
+
+class Child:
+    """Runs `function(*arguments)` in a new process, and then calls methods of its result."""
+
+    def __init__(self, timeout: float | None, function: Any, *arguments: Any) -> None:
+        if os.name != "posix":
+            raise UsageError("--runtime=processes needs Linux or macOS. On Windows, use WSL or threads.")
+        payload, self._timeout = pack(function, *arguments), timeout
+        ours, theirs = socket.socketpair()
+        their_lifeline, self._lifeline = os.pipe()
+        inherited = (theirs.fileno(), their_lifeline)
+        # In a session of its own it misses the terminal's Ctrl-C, and its own children can be ended with it.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, str(Path(__file__).parents[2]), *map(str, inherited)],
+            pass_fds=inherited, stdin=subprocess.DEVNULL, start_new_session=True,
+        )  # fmt: skip
+        theirs.close()
+        os.close(their_lifeline)
+        self._connection = Connection(ours.detach())
+        try:
+            self._exchange((import_paths(), payload, timeout), timeout=None)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self._exchange((method, arguments), self._timeout)
+
+    def close(self) -> None:
+        if self._connection.closed:
+            return
+        self._connection.close()  # The child closes its environments and exits.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_SECONDS)
+        self.abort()
+        os.close(self._lifeline)
+        self._process.wait()
+
+    def abort(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _exchange(self, request: Any, timeout: float | None) -> Any:
+        try:
+            self._connection.send_bytes(pickle.dumps(request))
+            reply = None
+            while reply is None:  # None says that the next environment has begun its step.
+                self._wait(timeout)
+                reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._died() from None
+        succeeded, result = reply
+        if not succeeded:
+            raise result
+        return result
+
+    def _wait(self, timeout: float | None) -> None:
+        started = time.monotonic()
+        while not self._connection.poll(POLL_SECONDS):
+            if self._process.poll() is not None and not self._connection.poll():
+                raise EOFError  # Something that it started still holds its end open.
+            if timeout and time.monotonic() - started > timeout:
+                self.abort()
+                raise timed_out(timeout)
+
+    def _died(self) -> EnvFailure:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSE_SECONDS)
+        status = self._process.returncode
+        if status and status < 0:
+            return EnvFailure(f"lost its process to signal {-status} ({signal.strsignal(-status)})")
+        return EnvFailure(f"ended its process with status {status}")
+
+
+class ProcessBatch:
+    def __init__(self, make_env: EnvMaker, task: Task, indices: Sequence[int], timeout: float | None) -> None:
+        from tf_a3c.runtimes.child import open_batch
+
+        self._child = Child(timeout, open_batch, make_env, task, indices)
+        self.close, self.abort = self._child.close, self._child.abort
+
+    def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._child.call("reset", which, seed)
+
+    def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
+        return self._child.call("step", actions, which)

@@ -1,0 +1,176 @@
+"""Whole workers as Ray actors. A thread of the driver carries each one's snapshots out and gradients back."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.errors import RunError, UsageError, one_line
+from tf_a3c.experience.records import Report, Snapshot, StoreHandle
+from tf_a3c.runtimes import processes
+
+# Builds a worker around the store that it is given. Its other arguments are the index and the step count.
+BuildWorker = Callable[[StoreHandle, int, int], Any]
+
+_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+
+
+@contextlib.contextmanager
+def connect(config: Config) -> Iterator[None]:
+    """Uses the caller's Ray if there is one. Otherwise joins or starts one, and leaves it afterwards."""
+    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    with contextlib.ExitStack() as undo:
+        for name in added:
+            undo.callback(os.environ.pop, name, None)
+        try:
+            import ray
+        except ImportError:
+            raise UsageError("--runtime=ray needs Ray. Install it with: pip install 'tf_a3c[ray]'") from None
+        if not ray.is_initialized():
+            local = {"address": "local", "include_dashboard": False, "object_store_memory": 2**28}
+            where = {"address": config.ray_address} if config.ray_address else local
+            undo.callback(ray.shutdown)
+            try:
+                ray.init(**where, log_to_driver=False, logging_level=logging.ERROR)
+            except Exception as error:
+                raise UsageError(f"cannot reach Ray ({one_line(error)}). Check --ray_address.") from error
+        yield
+
+
+class _Mailbox:
+    """The store as a remote worker sees it."""
+
+    snapshot: Snapshot
+    pushed: tuple[np.ndarray | None, Report]
+
+    def pull(self) -> Snapshot:
+        return self.snapshot
+
+    def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
+        self.pushed = gradient, report
+        return self.snapshot
+
+
+class _Host:
+    """The actor."""
+
+    def open(self, paths: list[str], payload: bytes, index: int, steps: int, state: dict[str, Any]) -> None:
+        sys.path.extend(paths)
+        build, _ = cloudpickle.loads(payload)
+        self._mailbox = _Mailbox()
+        self._worker = build(self._mailbox, index, steps)
+        self._worker.set_state(state)
+        self._worker.open()
+
+    def step(self, snapshot: Snapshot) -> Any:
+        self._mailbox.snapshot = snapshot
+        try:
+            self._worker.step()
+        except RunError as error:  # Returned, because Ray would wrap it in a page of its own.
+            return error
+        return self._mailbox.pushed
+
+    def get_state(self) -> dict[str, Any]:
+        return self._worker.get_state()
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+class _Lost(Exception):
+    """The actor is gone."""
+
+
+class RayWorker:
+    """Stands in for one remote worker, and replaces it if its process or node is lost."""
+
+    def __init__(
+        self, index: int, config: Config, build: BuildWorker, store: StoreHandle, stopping: Callable[[], bool]
+    ) -> None:
+        self._index, self._config, self._store, self._stopping = index, config, store, stopping
+        self._payload = processes.pack(build)
+        self._actor: Any = None
+        self._state: dict[str, Any] = {}
+        self._restarts = 0
+
+    def open(self) -> None:
+        with contextlib.suppress(_Lost):  # `step` tries again, and says why.
+            self._place()
+
+    def step(self) -> None:
+        try:
+            if self._actor is None:
+                self._place()
+            result = self._call("step", self._store.pull())
+        except _Lost as lost:
+            self._recover(str(lost))
+            return
+        if isinstance(result, RunError):
+            raise result
+        self._store.push(*result)
+
+    def close(self) -> None:
+        if self._actor is not None:
+            with contextlib.suppress(_Lost):
+                self._call("close")
+        self.abort()
+
+    def abort(self) -> None:
+        import ray
+
+        actor, self._actor = self._actor, None
+        if actor is not None and ray.is_initialized():
+            ray.kill(actor)
+
+    def get_state(self) -> dict[str, Any]:
+        with contextlib.suppress(_Lost):
+            return self._state if self._actor is None else self._call("get_state")
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def _place(self) -> None:
+        import ray
+
+        # Ray would never place more workers than it has cores, though workers may mostly wait.
+        actor_class = ray.remote(num_cpus=0.001, scheduling_strategy="SPREAD")(_Host)
+        self._actor = actor_class.remote()
+        state, self._state = self._state, {}
+        steps = self._store.pull().steps
+        self._call("open", processes.import_paths(), self._payload, self._index, steps, state)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        import ray
+
+        if (actor := self._actor) is None:
+            raise _Lost("it was stopped")
+        try:
+            return ray.get(getattr(actor, method).remote(*arguments))
+        except ray.exceptions.RayTaskError as error:
+            failure = RunError(
+                f"worker {self._index} failed on Ray: {one_line(error.cause)}. Every node needs tf_a3c "
+                "and your environment's module."
+            )
+            failure.add_note(str(error))
+            raise failure from None
+        except ray.exceptions.RayError as error:
+            self.abort()
+            raise _Lost(type(error).__name__) from None
+
+    def _recover(self, cause: str) -> None:
+        if self._stopping():
+            return
+        line = f"worker {self._index}, step {self._store.pull().steps:,}: its process or node was lost ({cause})."
+        if self._restarts >= self._config.max_restarts:
+            raise RunError(f"{line} To carry on past this, raise --max_restarts.")
+        self._restarts += 1
+        warning = f"{line} Replacing it ({self._restarts} of {self._config.max_restarts})."
+        self._store.push(None, Report(self._index, warnings=[(warning, "")]))

@@ -1,0 +1,79 @@
+"""--env_timeout inside one process: environments run on a helper thread that can be left behind."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf_a3c.envs.batch import EnvFailure, LocalBatch, Steps
+from tf_a3c.envs.task import Task
+
+POLL_SECONDS = 0.05
+
+
+def timed_out(seconds: float) -> EnvFailure:
+    return EnvFailure(f"took longer than --env_timeout={seconds:g} seconds")
+
+
+class TimedBatch:
+    def __init__(
+        self, make_env: Callable[[int], gym.Env], task: Task, indices: Sequence[int], seconds: float
+    ) -> None:
+        self._seconds = seconds
+        self._requests: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._abandoned = False
+        self._batch: Any = None
+        self._thread = threading.Thread(target=self._serve, name="environments", daemon=True)
+        self._thread.start()
+        try:
+            self._batch = self._call(
+                lambda: LocalBatch(make_env, task, indices, self._restart_timer), timed=False
+            )
+        except EnvFailure:
+            self.close()
+            raise
+
+    def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._call(lambda: self._batch.reset(which, seed))
+
+    def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
+        return self._call(lambda: self._batch.step(actions, which))
+
+    def close(self) -> None:
+        self._requests.put(None)  # If the hung call ever returns, its thread closes the environments.
+        self._thread.join(0 if self._abandoned else max(self._seconds, 1))
+
+    def abort(self) -> None:
+        self._abandoned = True
+
+    def _restart_timer(self) -> None:
+        self._started = time.monotonic()
+
+    def _call(self, request: Callable[[], Any], timed: bool = True) -> Any:
+        self._restart_timer()
+        self._requests.put(request)
+        while True:
+            try:
+                reply = self._replies.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                if self._abandoned or (timed and time.monotonic() - self._started > self._seconds):
+                    self._abandoned = True
+                    raise timed_out(self._seconds) from None
+            else:
+                if isinstance(reply, EnvFailure):
+                    raise reply
+                return reply
+
+    def _serve(self) -> None:
+        while request := self._requests.get():
+            try:
+                self._replies.put(request())
+            except EnvFailure as failure:
+                self._replies.put(failure)
+        if self._batch:
+            self._batch.close()

@@ -1,0 +1,1 @@
+"""What a run keeps on disk: its folder, checkpoints and exported models."""

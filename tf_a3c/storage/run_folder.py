@@ -1,0 +1,105 @@
+"""The run folder: claiming it, and its tables."""
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tf_a3c.errors import UsageError
+from tf_a3c.storage import atomic
+
+FORMAT_VERSION = 1  # Of summary.json and the tables.
+COLUMNS = {
+    "episodes.csv": "episode,worker,steps,seconds,length,return",
+    "eval.csv": "steps,seconds,mean_return,std_return,best_return",
+}
+_CONTENTS = ("config.flags", "log.txt", *COLUMNS, "summary.json", "checkpoints", "export", "best", "plots")
+
+
+class RunFolder:
+    """Held by one process from before anything is read until the run ends."""
+
+    def __init__(self, run_dir: str | None, env_name: str, resume: bool) -> None:
+        try:
+            self._made: list[Path] = []
+            self.path = self._make(Path(run_dir).expanduser()) if run_dir else self._make_new(env_name)
+            self._lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise UsageError(
+                f"another run is writing to {run_dir}. Stop it, or choose another --run_dir."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to {run_dir or 'runs/'}: {error.strerror}. Choose another --run_dir."
+            ) from None
+        self.holds_run = (self.path / "config.flags").is_file()
+        in_the_way = [name for name in _CONTENTS if (self.path / name).exists()]
+        if in_the_way and not (resume and self.holds_run):
+            self.close()
+            if self.holds_run:
+                raise UsageError(
+                    f"{self.path} already holds a run. Add --resume, or choose another --run_dir."
+                )
+            raise UsageError(f"{self.path / in_the_way[0]} would be overwritten. Choose another --run_dir.")
+
+    def remove_partial_files(self) -> None:
+        for partial in self.path.glob(f"*/{atomic.PARTIAL_PREFIX}*"):
+            partial.unlink()
+
+    def close(self) -> None:
+        """A run that never began leaves nothing behind."""
+        self._lock.release()
+        if not (self.path / "config.flags").exists():
+            with contextlib.suppress(OSError):
+                (self.path / ".lock").unlink(missing_ok=True)
+                for folder in self._made:
+                    folder.rmdir()
+
+    def _make(self, path: Path, exist_ok: bool = True) -> Path:
+        self._made = [folder for folder in (path, *path.parents) if not folder.exists()]
+        path.mkdir(parents=True, exist_ok=exist_ok)
+        return path
+
+    def _make_new(self, env_name: str) -> Path:
+        name = re.sub(r"[^\w.-]+", "-", env_name).strip("-.")[-80:] + time.strftime("_%Y%m%d-%H%M%S")
+        Path("runs").mkdir(exist_ok=True)
+        for attempt in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                return self._make(Path("runs", name if attempt == 1 else f"{name}_{attempt}"), exist_ok=False)
+        raise AssertionError
+
+
+class Table:
+    """One of the CSV files. On resuming, rows written after the checkpoint are cut off: they will recur."""
+
+    def __init__(self, path: Path, size_at_checkpoint: int) -> None:
+        self._file = path.open("ab", buffering=0)
+        self.size = min(size_at_checkpoint, path.stat().st_size)
+        self._file.truncate(self.size)
+        self._unwritten = b"" if self.size else f"{COLUMNS[path.name]}\n".encode()
+        self.append([])
+
+    def append(self, rows: Iterable[Iterable[Any]]) -> None:
+        """Rows that a full disk refuses are kept for the next call."""
+        lines = (
+            ",".join(f"{v:.10g}" if isinstance(v, float) else str(v) for v in row) + "\n" for row in rows
+        )
+        self._unwritten += "".join(lines).encode()
+        while self._unwritten:
+            written = self._file.write(self._unwritten)
+            self._unwritten, self.size = self._unwritten[written:], self.size + written
+
+    def sync(self) -> int:
+        self.append([])
+        os.fsync(self._file.fileno())
+        return self.size
+
+    def close(self) -> None:
+        self._file.close()

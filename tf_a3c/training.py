@@ -1,0 +1,80 @@
+"""`train`: from settings to a finished run folder."""
+
+import contextlib
+import dataclasses
+import threading
+from pathlib import Path
+from typing import Any
+
+from tf_a3c import planning
+from tf_a3c.config.command_line import parse_keywords
+from tf_a3c.config.settings import OPTIONS
+from tf_a3c.config.values import as_text
+from tf_a3c.errors import Terminated, UsageError
+from tf_a3c.runtimes import ray_cluster
+from tf_a3c.storage.run_folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    run_dir: Path
+    summary: dict[str, Any]  # As in summary.json.
+
+
+def train(env: Any = None, **flags: Any) -> Result:
+    """Trains a policy. The keywords are the flags of `python -m tf_a3c.main`.
+
+    `env` is a Gymnasium id, or a function that returns a new environment. Bad input raises UsageError and
+    a failed run RunError. KeyboardInterrupt passes on once the run has been saved.
+    """
+    return launch(parse_keywords({"env": env, **flags}, OPTIONS), own_process=False)
+
+
+def launch(given: dict[str, Any], own_process: bool) -> Result:
+    """`own_process` allows what a library must not do: size TensorFlow's pools, and read the keyboard."""
+    if given.get("resume") and "run_dir" not in given:
+        raise UsageError("--resume needs to know which run. Add --run_dir.")
+    with contextlib.ExitStack() as closing:
+        folder = RunFolder(given.get("run_dir"), as_text(given.get("env", "")), given.get("resume", False))
+        closing.callback(folder.close)
+        plan = planning.make_plan(given, folder.path, folder.holds_run)
+        if plan.config.runtime == "ray":
+            closing.enter_context(ray_cluster.connect(plan.config))
+
+        from tf_a3c.models import backend
+        from tf_a3c.run import Run
+
+        if own_process:
+            backend.size_thread_pools(plan.config.workers)
+        run = Run(plan, folder.path)
+        folder.remove_partial_files()
+        return Result(folder.path, _execute_shielded(run, with_console=own_process))
+
+
+def _execute_shielded(run: Any, with_console: bool) -> dict[str, Any]:
+    """Runs on another thread, so that an interrupt lands here and never in the middle of a write."""
+    outcome: list[Any] = []
+    over = threading.Event()
+
+    def execute() -> None:
+        try:
+            outcome.append(run.execute(with_console))
+        except BaseException as error:
+            outcome.append(error)
+        over.set()
+
+    thread = threading.Thread(target=execute, name="supervisor", daemon=True)
+    interrupt: KeyboardInterrupt | None = None
+    thread.start()
+    while not over.is_set():
+        try:
+            over.wait(0.2)
+        except KeyboardInterrupt as caught:
+            interrupt = interrupt or caught
+            run.interrupt("sigterm" if isinstance(caught, Terminated) else "sigint")
+    thread.join()
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    if interrupt:
+        raise interrupt
+    return outcome[0]

@@ -1,0 +1,82 @@
+"""Puts one worker together: its algorithm, policy, environments and random numbers."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.algorithms import a3c
+from tf_a3c.algorithms.gradients import RolloutGradient
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.envs.task import Task
+from tf_a3c.experience.collector import Collector
+from tf_a3c.experience.records import Report, Snapshot, StoreHandle
+from tf_a3c.models import backend, choosing
+from tf_a3c.models.acting import Actors, Policy
+from tf_a3c.models.networks import Networks
+from tf_a3c.runtimes import placement
+from tf_a3c.runtimes.threads import Runnable
+from tf_a3c.runtimes.turns import Turns
+
+
+class Workshop:
+    """What the workers of one process share. All tracing is done by the time that it is built."""
+
+    def __init__(self, actors: Actors, make_env: EnvMaker, stopping: Callable[[], bool]) -> None:
+        self.actors, self.stopping = actors, stopping
+        self.config, self.task = actors.networks.config, actors.networks.task
+        self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task)
+        self.gradient = RolloutGradient(actors.networks, a3c.gradient)
+        self.turn: Any = Turns().turn if self.config.take_turns else contextlib.nullcontext
+
+
+class LocalWorker:
+    def __init__(self, workshop: Workshop, store: StoreHandle, index: int, steps: int) -> None:
+        config, task = workshop.config, workshop.task
+        self._rng = rng = np.random.default_rng([config.seed, 0, index, steps])
+        policy = Policy(workshop.actors, functools.partial(choosing.sample, task.actions, rng), rng)
+        self._collector = Collector(index, config, task, workshop.open_batch, policy, rng, workshop.stopping)
+        self.step = a3c.Worker(store, self._collector, workshop.gradient, workshop.turn).step
+        self.open, self.close, self.abort = self._collector.open, self._collector.close, self._collector.abort
+
+    def get_state(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state, "collector": self._collector.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state:
+            self._rng.bit_generator.state = state["rng"]
+            self._collector.set_state(state["collector"])
+
+
+def build_remote(
+    config: Config, task: Task, make_env: EnvMaker, store: StoreHandle, index: int, steps: int
+) -> Any:
+    """A worker in a process of its own, where the networks only give shape to the snapshots' weights."""
+    backend.size_thread_pools(config.workers)
+    return LocalWorker(Workshop(Actors(Networks(config, task)), make_env, lambda: False), store, index, steps)
+
+
+class LaggingWorker:
+    """A worker whose `pull` gives what its last `push` returned, however long ago that was."""
+
+    def __init__(self, store: StoreHandle, build: Callable[[StoreHandle], Runnable]) -> None:
+        self._store, self._snapshot = store, store.pull()
+        self._worker = worker = build(self)
+        self.open, self.step, self.close, self.abort = worker.open, worker.step, worker.close, worker.abort
+
+    def pull(self) -> Snapshot:
+        return self._snapshot
+
+    def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
+        self._snapshot = self._store.push(gradient, report)
+        return self._snapshot
+
+    def get_state(self) -> dict[str, Any]:
+        return {"snapshot": self._snapshot._asdict(), "worker": self._worker.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._snapshot = Snapshot(**state["snapshot"])
+        self._worker.set_state(state["worker"])
