@@ -73,7 +73,7 @@ class Compiled:
         # On a CPU this executor runs in the calling thread, so workers do not queue for a shared pool.
         self._executor = "" if large and HAS_GPU else "SINGLE_THREADED_EXECUTOR"
         self.traced = tf.function(function, jit_compile=xla, autograph=False)
-        with device(large):
+        with device(large), tf.experimental.function_executor_type(self._executor):
             self._concrete = self.traced.get_concrete_function(*specs)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
