@@ -1,7 +1,6 @@
 """The run folder: claiming it, and its tables."""
 
 import contextlib
-import itertools
 import os
 import re
 import time
@@ -63,17 +62,17 @@ class RunFolder:
                     folder.rmdir()
 
     def _make(self, path: Path, exist_ok: bool = True) -> Path:
-        self._made = [folder for folder in (path, *path.parents) if not folder.exists()]
+        missing = [folder for folder in (path, *path.parents) if not folder.exists()]
         path.mkdir(parents=True, exist_ok=exist_ok)
+        self._made = missing
         return path
 
     def _make_new(self, env_name: str) -> Path:
         name = re.sub(r"[^\w.-]+", "-", env_name).strip("-.")[-80:] + time.strftime("_%Y%m%d-%H%M%S")
-        Path("runs").mkdir(exist_ok=True)
-        for attempt in itertools.count(1):
+        for suffix in ("", *(f"_{number}" for number in range(2, 1000))):
             with contextlib.suppress(FileExistsError):
-                return self._make(Path("runs", name if attempt == 1 else f"{name}_{attempt}"), exist_ok=False)
-        raise AssertionError
+                return self._make(Path("runs", name + suffix), exist_ok=False)
+        raise UsageError(f"cannot make a new folder like runs/{name}. Add --run_dir.")
 
 
 class Table:

@@ -1,0 +1,68 @@
+"""Small environments that the benchmarks and the tests share."""
+
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Chain(gym.Env):
+    """Osband et al. (2016): going left pays a little at once; only going right all the way pays much."""
+
+    def __init__(self, length: int = 20) -> None:
+        self.observation_space, self.action_space = spaces.Discrete(length), spaces.Discrete(2)
+        self._length, self._cell, self._steps = length, 0, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._cell, self._steps = 1, 0
+        return self._cell, {}
+
+    def step(self, action: int) -> Step:
+        last = self._length - 1
+        reward = (
+            1.0 if (self._cell, action) == (last, 1) else 0.001 if (self._cell, action) == (0, 0) else 0.0
+        )
+        self._cell, self._steps = min(max(self._cell + (1 if action else -1), 0), last), self._steps + 1
+        return self._cell, reward, False, self._steps >= self._length + 8, {}
+
+
+class Waiting(gym.Env):
+    """A step sleeps `seconds`; one time in ten it sleeps `sometimes` instead."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (4,)), spaces.Discrete(2)
+
+    def __init__(self, seconds: float = 0.01, sometimes: float = 0.1) -> None:
+        self._seconds, self._sometimes, self._steps = seconds, sometimes, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._steps = 0
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action: int) -> Step:
+        self._spend(self._sometimes if self.np_random.random() < 0.1 else self._seconds)
+        self._steps += 1
+        return (
+            self.np_random.uniform(-1, 1, 4).astype(np.float32),
+            float(action),
+            False,
+            self._steps >= 100,
+            {},
+        )
+
+    def _spend(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Burning(Waiting):
+    """A step burns 5 ms of CPU time in pure Python."""
+
+    def _spend(self, seconds: float) -> None:
+        until = time.thread_time() + 0.005
+        while time.thread_time() < until:
+            sum(range(1000))

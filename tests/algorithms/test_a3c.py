@@ -1,0 +1,113 @@
+"""A3C on tiny environments whose true answers are known."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import tf_a3c
+from tests import toys
+from tests.helpers import last_weights, load_keras, mean_return, rows
+
+
+@pytest.fixture
+def learn(train):
+    return functools.partial(train, deterministic=True)
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5}]
+)
+def test_a_time_limit_bootstraps_from_the_true_last_observation(learn, flags):
+    critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=100_000, **flags).run_dir, "critic")
+    states, memory = np.float32([[1], [0]]), np.zeros((2, 64), np.float32)
+    values = critic([states, memory, memory])[0] if flags else critic(states)
+    np.testing.assert_allclose(values, [[10], [0]], atol=0.3)
+
+
+def test_the_entropy_bonus_has_its_textbook_weight(learn):
+    flags = {"entropy_beta": 1, "normalize_returns": False, "normalize_advantages": False}
+    scores = np.array(load_keras(learn(toys.Bandit, max_steps=40_000, **flags).run_dir)(np.zeros((1, 1))))[0]
+    assert 1 / (1 + np.exp(scores[1] - scores[0])) == pytest.approx(np.e / (1 + np.e), abs=0.03)
+
+
+def test_scale_and_offset_do_not_matter(learn):
+    env = functools.partial(toys.Match, scale=100, shift=-1000, offset=1000)
+    assert mean_return(tf_a3c.load_policy(learn(env, max_steps=30_000).run_dir), env()) == 5 * -900
+
+
+def test_a_huge_reward_keeps_everything_finite(learn):
+    run_dir = learn(toys.Bandit, env_kwargs={"prize": 1e6}, entropy_beta=0, max_steps=30_000).run_dir
+    assert np.isfinite(last_weights(run_dir)).all()
+    assert load_keras(run_dir, "critic")(np.zeros((1, 1)))[0, 0] == pytest.approx(1e6, rel=0.05)
+
+
+@pytest.mark.parametrize(("length", "optimizer"), [(1, "adam"), (9, "rmsprop")])
+def test_episodes_of_one_step_and_of_one_more_than_a_rollout(learn, length, optimizer):
+    run_dir = learn(
+        toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000
+    ).run_dir
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(length)) == length
+
+
+def test_hogwild_learns(train):
+    run_dir = train("tests.toys:Match-v0", hogwild=True, workers=4, max_steps=30_000).run_dir
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Match()) == 5
+
+
+def test_reused_buffers_and_scribbled_actions_change_nothing(learn):
+    tidy, messy = (learn(toys.Drift, env_kwargs={"messy": m}, max_steps=2000).run_dir for m in (False, True))
+    np.testing.assert_array_equal(last_weights(tidy), last_weights(messy))
+
+
+@pytest.mark.parametrize("infinite", [False, True])
+def test_every_mean_converges_within_uneven_bounds(learn, infinite):
+    env = toys.Reach(infinite)
+    run_dir = learn(toys.Reach, env_kwargs={"infinite": infinite}, max_steps=150_000).run_dir
+    action = np.array(load_keras(run_dir)(np.zeros((1, 1))))[0]
+    tolerance = 0.1 if infinite else 0.1 * (env.HIGH - env.LOW)
+    assert env.action_space.contains(action) and (np.abs(action - env.point) < tolerance).all()
+
+
+@pytest.mark.parametrize("t_max", [5, 7, 20])
+def test_an_lstm_recalls_a_bit(learn, t_max):
+    run_dir = learn(toys.Recall, lstm=True, lstm_size=16, t_max=t_max, max_steps=40_000).run_dir
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Recall(), 200) > 0.95
+
+
+@pytest.mark.parametrize(("lstm", "previous"), [(False, False), (False, True), (True, True)])
+def test_nothing_is_recalled_without_an_lstm_or_across_a_reset(learn, lstm, previous):
+    run_dir = learn(
+        toys.Recall, env_kwargs={"previous": previous}, lstm=lstm, t_max=20, max_steps=40_000
+    ).run_dir
+    assert np.mean([row["return"] for row in rows(run_dir)[-2000:]]) == pytest.approx(0.5, abs=0.05)
+
+
+def test_masks_hold_in_training_evaluation_and_play(learn):
+    """The environment itself raises on a masked action."""
+    flags = {"lstm": True, "lstm_size": 16, "eval_episodes": 10, "max_steps": 60_000}
+    result = learn(toys.Recall, env_kwargs={"masked": True}, **flags)
+    policy = tf_a3c.load_policy(result.run_dir)
+    assert result.summary["best_eval_return"] == 1
+    assert mean_return(policy, toys.Recall(masked=True)) > 0.95
+    assert mean_return(policy, toys.Recall(masked=True), sample=True) > 0.8
+
+
+def test_nested_and_offset_spaces_learn(learn):
+    run_dir = learn(toys.Nested, noisy=True, max_steps=40_000).run_dir
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Nested()) > 4.8
+
+
+@pytest.mark.parametrize("network", ["tests.toys:narrow_network", toys.residual_network])
+def test_a_network_of_the_users_own_learns_and_exports(learn, network):
+    run_dir = learn(toys.Match, network=network, max_steps=10_000).run_dir
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(), 20) == 5
+    assert np.argmax(load_keras(run_dir)(np.float32([[0], [1]])), axis=1).tolist() == [0, 1]
+
+
+def test_pictures_learn(learn):
+    run_dir = learn(
+        toys.Pictures, network="small", frame_size=24, grayscale=False, gamma=0.5, max_steps=3000
+    ).run_dir
+    policy = tf_a3c.load_policy(run_dir)
+    assert mean_return(policy, policy.make_env(), 2) == 6

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.helpers import plan
+from tf_a3c.config.defaults import Kind, resolve
+
+
+@pytest.mark.parametrize("budget", ["max_steps", "max_episodes", "max_seconds"])
+def test_any_budget_replaces_the_default_one(budget):
+    config = resolve({budget: 5}, Kind())
+    assert {name: getattr(config, name) for name in ("max_steps", "max_episodes", "max_seconds")} == {
+        "max_steps": None, "max_episodes": None, "max_seconds": None, budget: 5,
+    }  # fmt: skip
+
+
+def test_a_target_does_not():
+    assert resolve({"target_return": 5}, Kind()).max_steps == 1_000_000
+
+
+def test_given_beats_saved_beats_default():
+    config = resolve({"gamma": 0.1}, Kind(continuous=True), saved={"gamma": 0.2, "t_max": 3})
+    assert (config.gamma, config.t_max) == (0.1, 3)
+
+
+def test_slow_environments_are_not_batched_and_take_no_turns():
+    config = plan("benchmarks.tasks:Waiting").config
+    assert (config.envs_per_worker, config.take_turns) == (1, False)
+
+
+def test_timing_does_not_shape_a_deterministic_run():
+    slow = plan("benchmarks.tasks:Waiting", deterministic=True).config
+    assert slow.envs_per_worker == resolve({}, Kind()).envs_per_worker > 1

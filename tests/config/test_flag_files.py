@@ -1,0 +1,77 @@
+import pytest
+
+from tests.helpers import plan
+from tf_a3c import UsageError
+from tf_a3c.config import command_line, flag_files
+from tf_a3c.config.settings import OPTIONS
+
+CLEAN = '# réglage\n--gamma=0.9\n--lstm\n--noanneal_lr\n--env_kwargs={"a": "b #c"}\n--max_steps=1e6\n'
+SETTINGS = {"gamma": 0.9, "lstm": True, "anneal_lr": False, "env_kwargs": {"a": "b #c"}, "max_steps": 10**6}
+
+
+def read(path):
+    return flag_files.read([("flagfile", str(path))], OPTIONS)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "cp1252")),
+        CLEAN.replace("\n", "  \n\n\t").encode(),
+        CLEAN.replace("=", " ").encode(),
+        CLEAN.replace("=", " = ").encode(),
+        CLEAN.replace("\n", "  # a note\n").encode(),
+        CLEAN.replace("={", "='{").replace("}", "}'").replace("1e6", '"1_000_000"').encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
+    (tmp_path / "a").write_bytes(data)
+    assert read(tmp_path / "a") == SETTINGS
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--gamma=0,9", "no comma"),
+        ("--gama=0.9", "Did you mean --gamma"),
+        ("--gamma", "needs a value"),
+        ("--flagfile=a.flags", "includes itself"),
+        ("--flagfile=absent", "cannot read"),
+        ("# tf_a3c flags, format 2", "newer"),
+        ("{}", "expected --name=value"),
+    ],
+)
+def test_a_mistake_gets_file_line_and_cause(tmp_path, line, cause):
+    (tmp_path / "a.flags").write_text(f"--lstm\r\n\r\n{line}\r\n")
+    with pytest.raises(UsageError, match=rf"a\.flags, line 3: .*{cause}"):
+        read(tmp_path / "a.flags")
+
+
+def test_size_depth_and_fan_out_are_limited(tmp_path):
+    (tmp_path / "big").write_text("#" * (flag_files.MAX_BYTES + 1))
+    for number in range(20):
+        (tmp_path / f"deep{number}").write_text(f"--flagfile=deep{number + 1}")
+        (tmp_path / f"wide{number}").write_text(f"--flagfile=wide{number + 1}\n" * 10 * (number < 9))
+    for name in ("big", "deep0", "wide0"):
+        with pytest.raises(UsageError, match="limit"):
+            read(tmp_path / name)
+
+
+def test_the_command_line_beats_a_file_wherever_it_stands():
+    given, _ = command_line.parse(["--gamma", "0.5", "--preset", "textbook"], OPTIONS)
+    assert (given["gamma"], given["t_max"]) == (0.5, 4)
+
+
+def test_written_settings_read_back(tmp_path):
+    settings = {**plan("Pendulum-v1", hidden_sizes="").settings, "init_from": "my runs/ #1"}
+    (tmp_path / "a").write_text(flag_files.write(settings))
+    assert read(tmp_path / "a") == settings
+
+
+@pytest.mark.parametrize("name", flag_files.presets())
+def test_every_preset_resolves(name):
+    settings = read(flag_files.presets()[name])
+    assert settings.items() <= plan(None, preset=name).settings.items()

@@ -1,0 +1,46 @@
+import itertools
+import json
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import tf_a3c
+from tf_a3c.models import backend
+from tf_a3c.saving import Saver
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+backend.size_thread_pools(workers=64)
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """`tf_a3c.train` into a new folder: small, seeded, and without the plots that other tests cover."""
+    monkeypatch.setattr(Saver, "plot", lambda *args, **keywords: None)
+    numbers = itertools.count()
+
+    def run(env=None, **flags):
+        small = {"workers": 2, "seed": 0, "eval_episodes": 0, "run_dir": tmp_path / f"run{next(numbers)}"}
+        return tf_a3c.train(env, **{**small, **flags})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def pendulum_run(tmp_path_factory):
+    """A finished run of the main job's kind. Tests must not change it."""
+    run_dir = tmp_path_factory.mktemp("pendulum") / "run"
+    return tf_a3c.train(
+        "Pendulum-v1", run_dir=run_dir, workers=2, max_steps=8000, seed=0, eval_episodes=2, eval_share=1
+    )
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    path = Path(__file__).parents[2] / "shared" / "data" / "vectors.json"
+    if not path.exists():
+        pytest.skip("the third-party test vectors are not beside this checkout")
+    return {case["name"]: case for case in json.loads(path.read_text())["cases"]}

@@ -1,0 +1,121 @@
+"""NumPy, compiled Keras, the tape and the exports must all be the same policy."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import toys
+from tests.helpers import collector_for, plan, random_snapshot
+from tf_a3c import UsageError, load_policy
+from tf_a3c.experience.records import Rollout
+from tf_a3c.models import choosing
+from tf_a3c.models.acting import Actors, Policy
+from tf_a3c.models.local_copy import LocalCopy
+from tf_a3c.models.networks import Networks
+from tf_a3c.storage import exports
+
+SMALL = {"hidden_sizes": "8,6", "t_max": 7, "envs_per_worker": 3}
+LSTM = {"lstm": True, "lstm_size": 5}
+CASES = {
+    "plain": (toys.Drift, {}),
+    "tanh": (toys.Drift, {"activation": "tanh", "state_dependent_std": True}),
+    "lstm": (toys.Recall, {"activation": "elu", "max_episode_steps": 3, **LSTM}),
+    "noisy": (toys.Nested, {"noisy": True, "noise_scale": 10}),
+    "noisy lstm": (toys.Drift, {"noisy": True, "noise_kind": "factorised", **LSTM}),
+    "own": (toys.Drift, {"network": toys.narrow_network}),
+    "pictures": (toys.Pictures, {"network": "small", "frame_size": 24, "max_episode_steps": 4, **LSTM}),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    env, flags = CASES[request.param]
+    the_plan = plan(env, **SMALL, **flags)
+    networks = Networks(the_plan.config, the_plan.task)
+    snapshot, rng = random_snapshot(networks, 0.05 if networks.large else 0.3), np.random.default_rng(0)
+    policy = Policy(Actors(networks), functools.partial(choosing.sample, the_plan.task.actions, rng), rng)
+    collector = collector_for(the_plan, policy)
+    # The second rollout begins in mid-episode, with a memory to carry.
+    return the_plan, networks, snapshot, [collector.collect(snapshot)[0] for _ in range(2)]
+
+
+def test_training_recomputes_the_outputs_that_acted(case):
+    _, networks, snapshot, rollouts = case
+    local = LocalCopy(networks, tf.constant(snapshot.weights), snapshot.observation_scaling)
+    for rollout in rollouts:
+        features, _ = local.unroll(Rollout(*map(tf.constant, rollout)))
+        np.testing.assert_allclose(local.actor(features, rollout.noise), rollout.outputs, atol=2e-5)
+    if networks.noise_size:
+        assert not np.allclose(local.actor(features), rollout.outputs, atol=1e-2)
+        assert not np.allclose(rollouts[0].noise, rollouts[1].noise)
+
+
+def test_next_features_use_the_memory_of_their_own_episode(case):
+    _, networks, snapshot, (_, rollout) = case
+    local = LocalCopy(networks, tf.constant(snapshot.weights), snapshot.observation_scaling)
+    _, next_features = local.unroll(Rollout(*map(tf.constant, rollout)))
+    memory = rollout.memory
+    for t in range(len(rollout.rewards)):
+        _, memory = local.features(rollout.observations[t], memory * ~rollout.starts[t][:, None])
+        expected, used = local.features(rollout.next_observations[t], memory)[0], ~rollout.terminated[t]
+        np.testing.assert_allclose(next_features[t][used], expected[used], atol=2e-5)
+
+
+def test_numpy_and_keras_act_alike(case):
+    _, networks, snapshot, (_, rollout) = case
+    fast, keras_only = Actors(networks), Actors(networks, use_numpy=False)
+    assert (fast.compiled is None) == (not networks.large)
+    arguments = 20 * rollout.observations[0], rollout.memory  # Large enough to be clipped.
+    for ours, theirs in zip(
+        *(actors.load(snapshot, rollout.noise)(*arguments) for actors in (fast, keras_only))
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_exports_act_as_the_trainer_does(case, tmp_path):
+    the_plan, networks, snapshot, _ = case
+    exports.write(tmp_path, networks, snapshot, the_plan.settings, None)
+    actor, critic = (
+        keras.models.load_model(tmp_path / f"{h}.h5", compile=False) for h in ("actor", "critic")
+    )
+    for model, head in ((actor, "actor"), (critic, "critic")):
+        model.set_weights([0 * weight + 1 for weight in model.get_weights()])
+        model.load_weights(tmp_path / f"{head}.weights.h5")
+    loaded, env, task = load_policy(tmp_path / "actor.h5"), the_plan.make_env(), the_plan.task
+    local = LocalCopy(networks, tf.constant(snapshot.weights), snapshot.observation_scaling)
+    observation, memory = env.reset(seed=0)[0], np.zeros((1, networks.memory_size), np.float32)
+    state = np.split(memory, 2, axis=1)
+    for _ in range(3):
+        features, memory = local.features(task.observations.encode(observation)[None], memory)
+        outputs = local.actor(features).numpy()
+        expected = task.actions.decode(choosing.greedy(task.actions, outputs, None))[0]
+        batch = keras.tree.map_structure(lambda leaf: np.asarray(leaf)[None], observation)
+        if networks.memory:
+            value, (exported, *state) = critic([batch, *state])[0], actor([batch, *state])
+        else:
+            value, exported = critic(batch), actor(batch)
+
+        np.testing.assert_allclose(value[0], -3 + 2 * local.critic(features), atol=1e-4)
+        for ours, theirs in zip(keras.tree.flatten(loaded.act(observation)), keras.tree.flatten(expected)):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        if isinstance(exported, dict):
+            np.testing.assert_allclose(exported["amount"][0], expected["amount"], atol=1e-5)
+            assert np.argmax(exported["choice"]) - 1 == expected["choice"]
+        else:
+            np.testing.assert_allclose(
+                exported[0], expected if task.actions.amounts else outputs[0], atol=1e-5
+            )
+        observation = env.step(expected)[0]
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [(keras.layers.Lambda(lambda x: x), "built-in layers"), (keras.layers.Reshape((1, 1)), "one vector")],
+)
+def test_a_network_that_could_not_be_exported_is_refused(layer, cause):
+    the_plan = plan(toys.Match, network=lambda shape: keras.Sequential([keras.Input(shape), layer]))
+    with pytest.raises(UsageError, match=cause):
+        Networks(the_plan.config, the_plan.task)

@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.helpers import python
+from tf_a3c import UsageError, load_policy
+
+OBSERVATIONS = [[1, 0, 0.5], [-0.6, 0.8, -7]]
+
+
+@pytest.fixture
+def actor(pendulum_run, tmp_path):
+    return shutil.copy(pendulum_run.run_dir / "best" / "actor.h5", tmp_path / "actor.h5")
+
+
+def test_the_file_alone_acts_with_keras_alone(actor, pendulum_run):
+    script = f"""
+import sys; sys.modules["tf_a3c"] = None
+import keras, numpy
+print(keras.models.load_model("{actor}", compile=False)(numpy.array({OBSERVATIONS})).numpy().tolist())
+"""
+    expected = [load_policy(pendulum_run.run_dir).act(observation) for observation in OBSERVATIONS]
+    np.testing.assert_allclose(json.loads(python("-c", script).stdout), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["actor.weights.h5", "actor.keras", "actor"])
+def test_it_is_read_by_content(actor, pendulum_run, name):
+    renamed = load_policy(actor.rename(actor.with_name(name)), env="Pendulum-v1")
+    assert renamed.act(OBSERVATIONS[0]) == load_policy(pendulum_run.run_dir).act(OBSERVATIONS[0])
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
+def test_a_cut_off_file(actor, share):
+    actor.write_bytes(actor.read_bytes()[: int(share * actor.stat().st_size)])
+    with pytest.raises(UsageError, match="not a whole .h5 model"):
+        load_policy(actor)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("critic.h5", "is the critic"), ("actor.weights.h5", "without a model")]
+)
+def test_the_wrong_file_of_the_right_run(pendulum_run, name, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_policy(pendulum_run.run_dir / "best" / name)
+
+
+def test_a_file_for_another_environment(actor):
+    with pytest.raises(UsageError, match="is for Pendulum-v1, whose observations"):
+        load_policy(actor, env="CartPole-v1")
+
+
+def newer(file):
+    file["tf_a3c"].attrs["description"] = json.dumps({"format_version": 2})
+
+
+def with_code(file):
+    file.attrs["model_config"] = file.attrs["model_config"].replace('"Rescaling"', '"Lambda"')
+
+
+def linked(file):
+    file["elsewhere"] = h5py.ExternalLink("other.h5", "/")
+
+
+def huge(file):
+    file.create_dataset("huge", (10**6, 10**6), "f4", chunks=True)
+
+
+def incomplete(file):
+    del file["model_weights/actor"][file["model_weights/actor"].attrs["weight_names"][-1]]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (newer, "format 2"),
+        (with_code, "contains code"),
+        (linked, "link"),
+        (huge, "declares"),
+        (incomplete, "whole"),
+    ],
+)
+def test_nothing_is_loaded_from_a_file_that(actor, change, cause):
+    with h5py.File(actor, "r+") as file:
+        change(file)
+    with pytest.raises(UsageError, match=cause):
+        load_policy(actor)

@@ -1,0 +1,47 @@
+"""Imports go down only, and the light parts stay light."""
+
+import ast
+
+from tests.helpers import ROOT, python
+
+LEVELS = [
+    {"errors", "version"},
+    {"config"},
+    {"envs"},
+    {"experience"},
+    {"models", "ledger"},
+    {"algorithms", "runtimes", "storage", "store"},
+    {"workers", "planning", "policy"},
+    {"monitoring"},
+    {"saving"},
+    {"run"},
+    {"training", "command"},
+    {"__init__", "__main__", "main", "play", "plot", "check"},
+]
+LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
+
+
+def test_imports_go_down_only():
+    upward = []
+    for path in (ROOT / "tf_a3c").rglob("*.py"):
+        mine = path.relative_to(ROOT / "tf_a3c").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tf_a3c"):
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                upward += [(path.name, name) for name in used if name != mine and LEVEL[name] >= LEVEL[mine]]
+    assert upward == []
+
+
+def test_help_errors_environments_and_small_policies_need_no_tensorflow(tmp_path, pendulum_run):
+    script = f"""
+import sys, absl.flags, tf_a3c, tf_a3c.experience.collector, tf_a3c.runtimes.child
+from tf_a3c import check, main, play, plot
+assert [command.main(["--help"]) for command in (main, play, plot, check)] == [0] * 4
+assert [main.main([flag]) for flag in ("--gama=1", "--env=Pendulum-v0", "--workers=0")] == [2] * 3
+assert main.main(["--env=CartPole-v1", "--initial_std=1"]) == 2
+assert play.main(["--run_dir={pendulum_run.run_dir}", "--episodes=1"]) == 0
+assert "tensorflow" not in sys.modules and "keras" not in sys.modules and "seed" not in absl.flags.FLAGS
+"""
+    result = python("-c", script, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "--envs_per_worker" in result.stdout

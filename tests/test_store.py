@@ -1,0 +1,88 @@
+import concurrent.futures
+
+import numpy as np
+import pytest
+
+from tests import toys
+from tests.helpers import plan
+from tf_a3c import RunError
+from tf_a3c.experience.records import Report
+from tf_a3c.ledger import Ledger, Stop
+from tf_a3c.models.acting import Actors
+from tf_a3c.models.networks import Networks
+from tf_a3c.store import Store
+from tf_a3c.workers import LocalWorker, Workshop
+
+RMSPROP = {"optimizer": "rmsprop", "optimizer_decay": 0.99, "optimizer_epsilon": 0.1, "anneal_lr": False}
+
+
+def make_store(**flags):
+    the_plan = plan(toys.Match, hidden_sizes=4, **flags)
+    return Store(Networks(the_plan.config, the_plan.task), Ledger(the_plan.config, Stop()))
+
+
+def step_taken(store, worker=0, steps=0):
+    before = store.pull().weights
+    return before - store.push(np.ones_like(before), Report(worker, steps=steps)).weights
+
+
+def test_statistics_are_shared_and_rates_are_separate():
+    store = make_store(actor_lr=1, critic_lr=0.5, **RMSPROP)
+    first, second, spans = (
+        step_taken(store, worker=0),
+        step_taken(store, worker=1),
+        store.networks.layout.spans,
+    )
+    np.testing.assert_allclose(first[spans["actor"]], 1 / np.sqrt(0.01 + 0.1), rtol=1e-5)
+    np.testing.assert_allclose(first[spans["critic"]], 0.5 / np.sqrt(0.01 + 0.1), rtol=1e-5)
+    # With statistics of its own, the second worker would have stepped as far as the first.
+    np.testing.assert_allclose(second[spans["actor"]], 1 / np.sqrt(0.0199 + 0.1), rtol=1e-5)
+    np.testing.assert_array_equal(store.networks.get_weights(), store.pull().weights)
+
+
+def test_adam_starts_unbiased_and_anneals_linearly():
+    store = make_store(actor_lr=0.1, critic_lr=0.1, max_steps=100)
+    steps = [step_taken(store, steps=25)[0] for _ in range(4)]
+    np.testing.assert_allclose(steps, [0.1, 0.075, 0.05, 0.025], rtol=1e-3)
+
+
+def test_concurrent_pushes_lose_no_update():
+    store = make_store(
+        actor_lr=2**-10, critic_lr=2**-10, **{**RMSPROP, "optimizer_decay": 0, "optimizer_epsilon": 3}
+    )
+    before = store.pull().weights
+
+    def push(worker):
+        return [store.push(np.ones_like(before), Report(worker, steps=1)).version for _ in range(150)]
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        versions = sum(pool.map(push, range(8)), [])
+    assert sorted(versions) == list(range(1, 1201)) and store.ledger.steps == 1200
+    np.testing.assert_allclose(before - store.pull().weights, 1200 * 2**-11, atol=2**-13)
+
+
+def test_more_workers_add_no_slots_and_no_traces():
+    store = make_store()
+    workshop = Workshop(Actors(store.networks), plan(toys.Match).make_env, lambda: False)
+    slots = list(map(id, store.optimizer.keras_optimizer.variables))
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda index: LocalWorker(workshop, store, index, 0).step(), range(4)))
+    assert store.ledger.updates == 4
+    assert list(map(id, store.optimizer.keras_optimizer.variables)) == slots
+    assert len(slots) == 2 * len(store.networks.variables) + 2  # Two moments each, a count and a rate.
+    for compiled in (store.optimizer.compiled, workshop.gradient.compiled):
+        assert compiled.traced.experimental_get_tracing_count() == 1
+
+
+def test_staleness_counts_the_updates_in_between():
+    store = make_store()
+    for _ in range(3):
+        store.push(np.zeros_like(store.pull().weights), Report(0, version=0))
+    assert store.ledger.total_staleness == 0 + 1 + 2
+
+
+def test_a_non_finite_gradient_never_reaches_the_optimizer():
+    store = make_store()
+    with pytest.raises(RunError, match="worker 3, step 8: gradient is nan"):
+        store.push(np.full_like(store.pull().weights, np.nan), Report(3, steps=8))
+    assert np.isfinite(step_taken(store)).all()

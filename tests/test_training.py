@@ -1,0 +1,153 @@
+"""A run as a whole: its folder, its counts, and what it leaves behind."""
+
+import json
+import logging
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tf_a3c
+from tests import toys
+from tests.helpers import last_weights, rows
+
+RUNTIMES = ["threads", "processes"]
+
+
+def test_the_run_folder_holds_what_the_manual_says(pendulum_run):
+    folder = pendulum_run.run_dir
+    exported = ["actor.h5", "actor.weights.h5", "critic.h5", "critic.weights.h5", "policy.json"]
+    assert sorted(os.listdir(folder / "best")) == sorted(os.listdir(folder / "export")) == exported
+    assert sorted(os.listdir(folder / "plots")) == ["steps.png", "time.png"]
+    assert list(rows(folder)[0]) == ["episode", "worker", "steps", "seconds", "length", "return"]
+    assert list(rows(folder, "eval.csv")[0]) == [
+        "steps",
+        "seconds",
+        "mean_return",
+        "std_return",
+        "best_return",
+    ]
+    assert "best/actor.h5" in (folder / "log.txt").read_text()
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary == pendulum_run.summary
+    assert (summary["format_version"], summary["env"], summary["stopped_by"]) == (
+        1,
+        "Pendulum-v1",
+        "max_steps",
+    )
+    assert summary["episodes"] == len(rows(folder)) > 0
+
+
+def test_tensorboard_reads_the_events(pendulum_run):
+    events = EventAccumulator(str(pendulum_run.run_dir / "tensorboard")).Reload()
+    names = ("policy_loss", "value_loss", "entropy", "gradient_norm", "staleness", "steps_per_second")
+    assert {"episodes/return", "eval/mean_return", *(f"train/{n}" for n in names)} <= set(
+        events.Tags()["scalars"]
+    )
+    assert events.Scalars("episodes/return")[0].value < -500
+
+
+def test_the_best_policy_is_kept_though_returns_are_negative(pendulum_run):
+    best = max(rows(pendulum_run.run_dir, "eval.csv"), key=lambda row: row["mean_return"])
+    description = json.loads((pendulum_run.run_dir / "best" / "policy.json").read_text())
+    assert description["steps"] == best["steps"]
+    assert description["eval_return"] == pytest.approx(best["mean_return"]) and best["mean_return"] < 0
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_steps_are_counted_exactly_and_every_environment_is_closed(train, tmp_path, runtime):
+    (logs := tmp_path / "logs").mkdir()
+    flags = {"workers": 3, "envs_per_worker": 2, "t_max": 5, "runtime": runtime}
+    summary = train(toys.Counted, env_kwargs={"folder": str(logs)}, max_steps=1000, **flags).summary
+    texts = [path.read_text() for path in logs.iterdir()]
+    assert sum(text.count(".") for text in texts) == summary["steps"]
+    assert 1000 <= summary["steps"] <= 1000 + 3 * 2 * 5
+    assert all(text.endswith("closed") for text in texts)
+    assert {path.name.split("-")[0] for path in logs.iterdir()} == set("012345")
+
+
+def test_max_episodes_is_exact_and_each_is_logged_whole(train, capsys):
+    result = train(toys.Clock, workers=4, max_episodes=501, print_episodes=True)
+    logged = rows(result.run_dir)
+    assert [row["episode"] for row in logged] == list(range(1, 502)) and result.summary["episodes"] == 501
+    assert {(row["length"], row["return"]) for row in logged} == {(3, 3)}
+    assert capsys.readouterr().out.count("steps 3  return 3\n") == 501
+
+
+class Lucky(toys.Toy):
+    """An evaluator's environment pays only in its first episode."""
+
+    episodes = 0
+
+    def pay(self, action):
+        self.episodes += 1
+        return float(self.episodes == 1)
+
+
+def test_one_lucky_evaluation_does_not_meet_the_target(train):
+    result = train(Lucky, eval_episodes=3, target_return=0.9, max_steps=5000, deterministic=True)
+    assert rows(result.run_dir, "eval.csv")[0]["mean_return"] == 1
+    assert result.summary["stopped_by"] == "max_steps"
+
+
+def test_a_real_one_does_and_evaluation_keeps_to_its_share(train):
+    result = train(
+        toys.Match, eval_episodes=10, target_return=5, eval_share=0.1, max_steps=1e6, actor_lr=1e-5
+    )
+    assert result.summary["stopped_by"] == "target_return"
+    assert (np.diff([row["steps"] for row in rows(result.run_dir, "eval.csv")]) >= 10 * 5 / 0.1).all()
+
+
+def test_config_flags_repeats_a_deterministic_run_despite_random_delays(train):
+    first = train(toys.Drift, workers=3, deterministic=True, max_steps=1500)
+    assert first.summary["mean_staleness"] > 1
+    flagfile = first.run_dir / "config.flags"
+    delayed = train(flagfile=flagfile, workers=None, seed=None, env_kwargs={"naps": True})
+    elsewhere = train(flagfile=flagfile, workers=None, seed=None, runtime="processes")
+    other_seed = train(flagfile=flagfile, workers=None, seed=1)
+    for same in (delayed, elsewhere):
+        np.testing.assert_array_equal(last_weights(same.run_dir), last_weights(first.run_dir))
+    assert not np.array_equal(last_weights(other_seed.run_dir), last_weights(first.run_dir))
+    returns = [row["return"] for row in rows(first.run_dir)]
+    assert len(set(returns)) == len(returns)  # No two environments shared a seed.
+
+
+def test_train_runs_on_any_thread_and_leaves_nothing_behind(train):
+    def settings():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return handlers, set(threading.enumerate()), list(logging.root.handlers), len(os.listdir("/dev/fd"))
+
+    before, results = settings(), []
+    thread = threading.Thread(
+        target=lambda: results.append(train(toys.Match, max_steps=500, eval_episodes=2))
+    )
+    thread.start()
+    thread.join()
+    assert results[0].summary["steps"] >= 500 and settings() == before
+
+
+def test_a_collapse_is_named_once_and_best_keeps_the_better_policy(train):
+    flags = {"actor_lr": 1, "critic_lr": 1, "eval_episodes": 10, "eval_share": 1, "deterministic": True}
+    result = train("CartPole-v1", max_steps=30_000, **flags)
+    assert (result.run_dir / "log.txt").read_text().count("warning: entropy collapse") == 1
+    means = [row["mean_return"] for row in rows(result.run_dir, "eval.csv")]
+    assert result.summary["best_eval_return"] == pytest.approx(max(means))
+
+
+def test_a_healthy_run_gives_no_warning(train):
+    result = train("CartPole-v1", max_steps=100_000, eval_episodes=10, deterministic=True)
+    assert result.summary["best_eval_return"] > 200
+    assert "warning" not in (result.run_dir / "log.txt").read_text()
+
+
+def test_init_from_starts_with_the_old_weights_and_normalisers(train, pendulum_run):
+    tiny = {"actor_lr": 1e-12, "critic_lr": 1e-12, "max_steps": 100, "workers": 1}
+    result = train("Pendulum-v1", init_from=pendulum_run.run_dir / "export" / "actor.h5", **tiny)
+    np.testing.assert_allclose(last_weights(result.run_dir), last_weights(pendulum_run.run_dir), atol=1e-8)
+    old, new = (tf_a3c.load_policy(run.run_dir, latest=True) for run in (pendulum_run, result))
+    assert new.act([0.6, 0.8, 3]) == pytest.approx(old.act([0.6, 0.8, 3]), abs=0.05)
+    with pytest.raises(tf_a3c.UsageError, match="--hidden_sizes"):
+        train("Pendulum-v1", init_from=pendulum_run.run_dir, hidden_sizes=32)

@@ -1,0 +1,103 @@
+"""Diagnose an environment before training on it.
+
+    python -m tf_a3c.check --env=my_env:make
+
+The exit status is 0 if it can be trained on, warnings or not, and 2 if not.
+"""
+
+import contextlib
+import dataclasses
+import os
+import statistics
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tf_a3c import command
+from tf_a3c.config.options import option, options_of
+from tf_a3c.config.settings import EnvSettings, env_settings
+from tf_a3c.config.values import count, real, text
+from tf_a3c.envs import checkup, contact_sheet, frames, probe
+from tf_a3c.envs.batch import as_failure
+from tf_a3c.envs.making import EnvMaker
+from tf_a3c.errors import UsageError
+from tf_a3c.storage import atomic
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(EnvSettings):
+    steps: int = option(1000, count(1, 100_000), "Random steps to take.")
+    seconds: float = option(5.0, real(0, above=True), "Take fewer if they would last longer than this.")
+    picture: str | None = option(None, text, "Write the preprocessed frame stacks, numbered, to this .png.")
+
+
+def _check(given: dict[str, Any]) -> None:
+    settings, make_env = Settings(**given), EnvMaker(env_settings(given))
+    with contextlib.closing(probe.open_env(make_env)) as env:
+        print(f"observations: {env.observation_space}\nactions:      {env.action_space}")
+        if settings.picture and not (frames.shows_images(env) and settings.picture.lower().endswith(".png")):
+            raise UsageError(
+                "--picture needs an environment that shows images, and a name that ends in .png."
+            )
+        try:
+            trial = checkup.run_trial(env, 0, settings.steps, settings.seconds)
+            findings = list(checkup.findings(env, trial))
+            findings += _speed(env, make_env, statistics.fmean(trial.seconds), min(settings.seconds, 1.0))
+            sheet = contact_sheet.draw(env) if settings.picture else None
+        except UsageError:
+            raise
+        except Exception as error:
+            traceback.print_exception(error, file=sys.stdout)
+            raise UsageError(
+                f"the environment {as_failure(error).cause}. The traceback above shows where."
+            ) from None
+    for finding in [checkup.Finding("ok", "reset and step follow Gymnasium's API"), *findings]:
+        print(f"{finding.level:<8} {finding.text}")
+    if sheet and settings.picture:
+        try:
+            with atomic.replacing(Path(settings.picture)) as partial:
+                sheet.save(partial)
+        except OSError as error:
+            raise UsageError(f"cannot write {settings.picture}: {error.strerror}. Choose another.") from None
+        print(f"wrote {settings.picture}")
+    if any(finding.level == "problem" for finding in findings):
+        raise UsageError("this environment cannot be trained on. Mend the problems above.")
+
+
+def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float) -> list[checkup.Finding]:
+    slow, cores = step_seconds > probe.SLOW_STEP_SECONDS, os.cpu_count() or 1
+    held = checkup.holds_gil(env, seconds)
+    try:
+        make_env(1).close()
+        shares_process = True
+    except Exception:
+        shares_process = False
+    if not shares_process:
+        advice = f"--runtime=processes --workers={cores}: it refused a second instance in one process"
+    elif frames.shows_images(env) and not held:
+        advice = f"--runtime=threads --workers={cores + 1}: its networks will keep the cores busy"
+    elif not slow:
+        advice = "--runtime=threads --workers=8: a step costs less than a message between processes"
+    elif held:
+        advice = f"--runtime=processes --workers={cores}: threads would only queue for the GIL"
+    else:
+        advice = (
+            f"--runtime=threads --workers={cores} if it computes, or up to --workers=64 if it mostly waits"
+        )
+    gil = "holds" if held else "releases"
+    return [
+        checkup.Finding("ok", f"a step takes {step_seconds * 1000:.3g} ms and {gil} the GIL"),
+        checkup.Finding("use", advice),
+    ]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_check, __doc__, options_of(Settings), arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,145 @@
+"""Run a trained policy: score it, show it, record it.
+
+python -m tf_a3c.play --run_dir=runs/NAME --render
+python -m tf_a3c.play --weights=actor.h5 --episodes=100 --json
+"""
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf_a3c import command
+from tf_a3c.config.options import option, options_of
+from tf_a3c.config.settings import ENV_OPTIONS
+from tf_a3c.config.values import count, switch, text
+from tf_a3c.envs import probe
+from tf_a3c.envs.batch import as_failure
+from tf_a3c.envs.making import time_limit
+from tf_a3c.errors import RunError, UsageError
+from tf_a3c.monitoring import footage
+from tf_a3c.monitoring.terminal import readable
+from tf_a3c.policy import Policy
+from tf_a3c.storage import saved_policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    run_dir: str | None = option(None, text, "A run folder; its best policy plays.")
+    latest: bool = option(False, switch, "Play the run's last policy, not its best.")
+    weights: str | None = option(None, text, "An exported actor.h5, in place of --run_dir.")
+    episodes: int = option(10, count(1, 10**7), "Episodes to play; 1 with --video.")
+    seed: int = option(0, count(0, 2**32 - 1), "Episode i is reset with seed + i.")
+    sample: bool = option(False, switch, "Sample actions; the default is greedy.")
+    render: bool = option(False, switch, "Show the episodes in a window.")
+    video: str | None = option(None, text, "Record them to FILE.mp4 or FILE.gif.")
+    json: bool = option(False, switch, "Print one JSON object and nothing else.")
+
+
+# The environment is that of training unless these say otherwise.
+_ENV_FLAGS = (
+    "env",
+    "env_kwargs",
+    "wrappers",
+    "max_episode_steps",
+    "noop_max",
+    "sticky_actions",
+    "max_episode_frames",
+)
+OPTIONS = options_of(Settings) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS}
+
+
+def _play(given: dict[str, Any]) -> None:
+    overrides = {name: given.pop(name) for name in _ENV_FLAGS if name in given}
+    settings = Settings(**({"episodes": 1} if "video" in given else {}) | given)
+    source = settings.run_dir or settings.weights
+    if not source or (settings.run_dir and settings.weights):
+        raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
+    saved = saved_policy.read(saved_policy.find(source, settings.latest))
+    # Environments print things too, and --json promises one object.
+    with contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext():
+        results = _play_all(saved, settings, overrides)
+    if settings.json:
+        print(json.dumps(results))
+        return
+    spread = float(np.std(results["returns"]))
+    print(
+        f"mean return {readable(results['mean_return'])} ± {readable(spread)} over {settings.episodes} episodes"
+    )
+    if results.get("protocol"):
+        print("protocol:", ", ".join(f"{name} {value}" for name, value in results["protocol"].items()))
+    if settings.video:
+        print(f"wrote {settings.video}")
+
+
+def _play_all(
+    saved: saved_policy.SavedPolicy, settings: Settings, overrides: dict[str, Any]
+) -> dict[str, Any]:
+    policy, description = Policy(saved, overrides), saved.description
+    returns, lengths, cut = [], [], 0
+    with contextlib.ExitStack() as closing:
+        env = policy.make_env("rgb_array" if settings.render or settings.video else None)
+        closing.callback(env.close)
+        show = closing.enter_context(footage.showing(env, settings.render, settings.video))
+        longest = time_limit(env) or description["eval_max_steps"]
+        for number in range(settings.episodes):
+            limits = longest, description["eval_stuck_steps"]
+            total, length, finished = _episode(
+                env, policy, settings.seed + number, settings.sample, limits, show
+            )
+            returns.append(total)
+            lengths.append(length)
+            cut += not finished
+            if not settings.json:
+                print(f"episode {number}  steps {length}  return {readable(total)}")
+    results: dict[str, Any] = {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}
+    if cut:
+        print(
+            f"warning: {cut} of {len(returns)} episodes were cut for being endless or stuck.", file=sys.stderr
+        )
+        results["cut"] = cut
+    if description["protocol"]:
+        results["protocol"] = {
+            name: overrides.get(name, value) for name, value in description["protocol"].items()
+        }
+    return results
+
+
+def _episode(
+    env: gym.Env, policy: Policy, seed: int, sample: bool, limits: tuple[int, int], show: Callable[[], None]
+) -> tuple[float, int, bool]:
+    """Its return, its length, and whether the environment was the one to end it."""
+    (longest, stuck_steps), total, length, repeats, previous = limits, 0.0, 0, 0, None
+    policy.reset(seed)
+    try:
+        observation, info = probe.checked_reset(env, seed)
+        show()
+        while length < longest and not 0 < stuck_steps <= repeats:
+            action = policy.act(observation, info.get("action_mask"), sample)
+            if stuck_steps:
+                repeats, previous = repeats * (repr(action) == previous) + 1, repr(action)
+            observation, reward, terminated, truncated, info = probe.checked_step(env, action)
+            total, length = total + float(np.asarray(reward).item()), length + 1
+            if not np.isfinite(total):
+                raise RunError(f"seed {seed}, step {length}: the environment returned a reward of {reward}.")
+            show()
+            if terminated or truncated:
+                return total, length, True
+    except (UsageError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(f"seed {seed}, step {length}: the environment {as_failure(error).cause}.") from error
+    return total, length, False
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_play, __doc__, OPTIONS, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

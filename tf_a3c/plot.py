@@ -1,0 +1,75 @@
+"""Draw one run, or compare several.
+
+python -m tf_a3c.plot runs/first runs/second --out=comparison.png
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_a3c import command
+from tf_a3c.config.options import option, options_of
+from tf_a3c.config.values import choice, text
+from tf_a3c.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    run_dir: str | None = option(None, text, "A run folder. Folders can also be listed without a flag.")
+    out: str | None = option(
+        None, text, "A .png, .svg or .pdf (default: the run's plots/, or comparison.png)."
+    )
+    x: str = option("steps", choice("steps", "time"), "The horizontal axis.")
+
+
+def _plot(given: dict[str, Any]) -> None:
+    from tf_a3c.monitoring import plots
+
+    listed = given.pop("folders")
+    settings = Settings(**given)
+    folders = [Path(folder).expanduser() for folder in [settings.run_dir, *listed] if folder]
+    if not folders:
+        raise UsageError("no run was given. Add --run_dir=FOLDER, or list several folders.")
+    out = Path(
+        settings.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{settings.x}.png")
+    )
+    if out.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"--out={out}: name a file that ends in .png, .svg or .pdf.")
+    names = [folder.resolve().name for folder in folders]
+    labels = names if len(set(names)) == len(names) else list(map(str, folders))
+    runs = [plots.Curves.read(folder, label) for folder, label in zip(folders, labels)]
+    summaries = [_summary(folder) for folder in folders]
+    _warn_about_protocols(labels, summaries)
+    try:
+        plots.draw(runs, settings.x, ", ".join(dict.fromkeys(str(s.get("env", "")) for s in summaries)), out)
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
+    print(f"wrote {out}")
+
+
+def _summary(folder: Path) -> dict[str, Any]:
+    """A run that has only just begun has none."""
+    try:
+        return dict(json.loads((folder / "summary.json").read_text("utf-8-sig")))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _warn_about_protocols(labels: list[str], summaries: list[dict[str, Any]]) -> None:
+    protocols = {label: s["protocol"] for label, s in zip(labels, summaries) if s.get("protocol")}
+    for name in sorted({name for protocol in protocols.values() for name in protocol}):
+        values = {label: protocol.get(name) for label, protocol in protocols.items()}
+        if len(set(values.values())) > 1:
+            listing = ", ".join(f"{value} in {label}" for label, value in values.items())
+            print(f"warning: these scores are not comparable: {name} is {listing}.", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_plot, __doc__, options_of(Settings), arguments, positional="folders")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
