@@ -24,9 +24,7 @@ class Chain(gym.Env):
 
     def step(self, action: int) -> Step:
         last = self._length - 1
-        reward = (
-            1.0 if (self._cell, action) == (last, 1) else 0.001 if (self._cell, action) == (0, 0) else 0.0
-        )
+        reward = 1.0 if (self._cell, action) == (last, 1) else 0.001 if (self._cell, action) == (0, 0) else 0.0
         self._cell, self._steps = min(max(self._cell + (1 if action else -1), 0), last), self._steps + 1
         return self._cell, reward, False, self._steps >= self._length + 8, {}
 

@@ -9,9 +9,7 @@ import tf_a3c
 from tf_a3c.models import backend
 from tf_a3c.saving import Saver
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 backend.size_thread_pools(workers=64)
 

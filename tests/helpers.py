@@ -36,9 +36,7 @@ def wait_until(condition, seconds=120):
 
 
 def plan(env, **flags):
-    return planning.make_plan(
-        parse_keywords({"env": env, "seed": 0, **flags}, OPTIONS), Path(), resuming=False
-    )
+    return planning.make_plan(parse_keywords({"env": env, "seed": 0, **flags}, OPTIONS), Path(), resuming=False)
 
 
 def random_snapshot(networks, scale=0.3):
@@ -57,9 +55,7 @@ def collector_for(the_plan, policy):
     from tf_a3c.experience.collector import Collector
 
     open_batch = functools.partial(LocalBatch, the_plan.make_env, the_plan.task)
-    return Collector(
-        0, the_plan.config, the_plan.task, open_batch, policy, np.random.default_rng(0), lambda: False
-    )
+    return Collector(0, the_plan.config, the_plan.task, open_batch, policy, np.random.default_rng(0), lambda: False)
 
 
 def rows(run_dir, name="episodes.csv"):
@@ -87,9 +83,7 @@ def mean_return(policy, env, episodes=100, sample=False):
         (observation, info), over = env.reset(seed=seed), False
         policy.reset(seed)
         while not over:
-            observation, reward, *ends, info = env.step(
-                policy.act(observation, info.get("action_mask"), sample)
-            )
+            observation, reward, *ends, info = env.step(policy.act(observation, info.get("action_mask"), sample))
             total, over = total + reward, any(ends)
     return total / episodes
 

@@ -47,9 +47,7 @@ def test_adam_starts_unbiased_and_anneals_linearly():
 
 
 def test_concurrent_pushes_lose_no_update():
-    store = make_store(
-        actor_lr=2**-10, critic_lr=2**-10, **{**RMSPROP, "optimizer_decay": 0, "optimizer_epsilon": 3}
-    )
+    store = make_store(actor_lr=2**-10, critic_lr=2**-10, **{**RMSPROP, "optimizer_decay": 0, "optimizer_epsilon": 3})
     before = store.pull().weights
 
     def push(worker):

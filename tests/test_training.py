@@ -44,9 +44,7 @@ def test_the_run_folder_holds_what_the_manual_says(pendulum_run):
 def test_tensorboard_reads_the_events(pendulum_run):
     events = EventAccumulator(str(pendulum_run.run_dir / "tensorboard")).Reload()
     names = ("policy_loss", "value_loss", "entropy", "gradient_norm", "staleness", "steps_per_second")
-    assert {"episodes/return", "eval/mean_return", *(f"train/{n}" for n in names)} <= set(
-        events.Tags()["scalars"]
-    )
+    assert {"episodes/return", "eval/mean_return", *(f"train/{n}" for n in names)} <= set(events.Tags()["scalars"])
     assert events.Scalars("episodes/return")[0].value < -500
 
 
@@ -94,9 +92,7 @@ def test_one_lucky_evaluation_does_not_meet_the_target(train):
 
 
 def test_a_real_one_does_and_evaluation_keeps_to_its_share(train):
-    result = train(
-        toys.Match, eval_episodes=10, target_return=5, eval_share=0.1, max_steps=1e6, actor_lr=1e-5
-    )
+    result = train(toys.Match, eval_episodes=10, target_return=5, eval_share=0.1, max_steps=1e6, actor_lr=1e-5)
     assert result.summary["stopped_by"] == "target_return"
     assert (np.diff([row["steps"] for row in rows(result.run_dir, "eval.csv")]) >= 10 * 5 / 0.1).all()
 
@@ -121,9 +117,7 @@ def test_train_runs_on_any_thread_and_leaves_nothing_behind(train):
         return handlers, set(threading.enumerate()), list(logging.root.handlers), len(os.listdir("/dev/fd"))
 
     before, results = settings(), []
-    thread = threading.Thread(
-        target=lambda: results.append(train(toys.Match, max_steps=500, eval_episodes=2))
-    )
+    thread = threading.Thread(target=lambda: results.append(train(toys.Match, max_steps=500, eval_episodes=2)))
     thread.start()
     thread.join()
     assert results[0].summary["steps"] >= 500 and settings() == before

@@ -40,9 +40,7 @@ def _check(given: dict[str, Any]) -> None:
     with contextlib.closing(probe.open_env(make_env)) as env:
         print(f"observations: {env.observation_space}\nactions:      {env.action_space}")
         if settings.picture and not (frames.shows_images(env) and settings.picture.lower().endswith(".png")):
-            raise UsageError(
-                "--picture needs an environment that shows images, and a name that ends in .png."
-            )
+            raise UsageError("--picture needs an environment that shows images, and a name that ends in .png.")
         try:
             trial = checkup.run_trial(env, 0, settings.steps, settings.seconds)
             findings = list(checkup.findings(env, trial))
@@ -52,9 +50,7 @@ def _check(given: dict[str, Any]) -> None:
             raise
         except Exception as error:
             traceback.print_exception(error, file=sys.stdout)
-            raise UsageError(
-                f"the environment {as_failure(error).cause}. The traceback above shows where."
-            ) from None
+            raise UsageError(f"the environment {as_failure(error).cause}. The traceback above shows where.") from None
     for finding in [checkup.Finding("ok", "reset and step follow Gymnasium's API"), *findings]:
         print(f"{finding.level:<8} {finding.text}")
     if sheet and settings.picture:
@@ -85,9 +81,7 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
     elif held:
         advice = f"--runtime=processes --workers={cores}: threads would only queue for the GIL"
     else:
-        advice = (
-            f"--runtime=threads --workers={cores} if it computes, or up to --workers=64 if it mostly waits"
-        )
+        advice = f"--runtime=threads --workers={cores} if it computes, or up to --workers=64 if it mostly waits"
     gil = "holds" if held else "releases"
     return [
         checkup.Finding("ok", f"a step takes {step_seconds * 1000:.3g} ms and {gil} the GIL"),

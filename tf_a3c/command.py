@@ -25,7 +25,7 @@ def run(
         print(command_line.help_text(usage, options))
         return 0
     handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: _raise_terminated}
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}  # type: ignore[arg-type]
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         given, others = command_line.parse(arguments, options)
         if others and not positional:

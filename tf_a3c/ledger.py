@@ -45,9 +45,7 @@ class News:
     def means(self) -> dict[str, float]:
         means = {name: total / self.updates for name, total in self.sums.items()}
         if "error_variance" in means:
-            means["explained_variance"] = 1 - means.pop("error_variance") / (
-                means.pop("return_variance") + 1e-12
-            )
+            means["explained_variance"] = 1 - means.pop("error_variance") / (means.pop("return_variance") + 1e-12)
         return means
 
 

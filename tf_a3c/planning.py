@@ -46,9 +46,7 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
     chosen = {**saved, **given}
     asked = Config(**chosen)
     if isinstance(asked.network, str) and asked.network not in _NETWORKS and ":" not in asked.network:
-        raise UsageError(
-            f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function."
-        )
+        raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
     start = warm_start.read(asked.init_from) if asked.init_from and not checkpoint else None
 
     make_env = EnvMaker(env_settings(chosen))
@@ -69,9 +67,7 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
     settings = {
         name: getattr(config, name)
         for name in OPTIONS
-        if name not in _NOT_SAVED
-        and getattr(config, name) is not None
-        and defaults.applies(name, config, kind)
+        if name not in _NOT_SAVED and getattr(config, name) is not None and defaults.applies(name, config, kind)
     }
     return Plan(config, settings, found.task, make_env, found.steps, checkpoint, start, warnings)
 

@@ -56,7 +56,9 @@ OPTIONS = options_of(Settings) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS
 
 def _play(given: dict[str, Any]) -> None:
     overrides = {name: given.pop(name) for name in _ENV_FLAGS if name in given}
-    settings = Settings(**({"episodes": 1} if "video" in given else {}) | given)
+    if "video" in given:
+        given.setdefault("episodes", 1)
+    settings = Settings(**given)
     source = settings.run_dir or settings.weights
     if not source or (settings.run_dir and settings.weights):
         raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
@@ -68,18 +70,14 @@ def _play(given: dict[str, Any]) -> None:
         print(json.dumps(results))
         return
     spread = float(np.std(results["returns"]))
-    print(
-        f"mean return {readable(results['mean_return'])} ± {readable(spread)} over {settings.episodes} episodes"
-    )
+    print(f"mean return {readable(results['mean_return'])} ± {readable(spread)} over {settings.episodes} episodes")
     if results.get("protocol"):
         print("protocol:", ", ".join(f"{name} {value}" for name, value in results["protocol"].items()))
     if settings.video:
         print(f"wrote {settings.video}")
 
 
-def _play_all(
-    saved: saved_policy.SavedPolicy, settings: Settings, overrides: dict[str, Any]
-) -> dict[str, Any]:
+def _play_all(saved: saved_policy.SavedPolicy, settings: Settings, overrides: dict[str, Any]) -> dict[str, Any]:
     policy, description = Policy(saved, overrides), saved.description
     returns, lengths, cut = [], [], 0
     with contextlib.ExitStack() as closing:
@@ -89,9 +87,7 @@ def _play_all(
         longest = time_limit(env) or description["eval_max_steps"]
         for number in range(settings.episodes):
             limits = longest, description["eval_stuck_steps"]
-            total, length, finished = _episode(
-                env, policy, settings.seed + number, settings.sample, limits, show
-            )
+            total, length, finished = _episode(env, policy, settings.seed + number, settings.sample, limits, show)
             returns.append(total)
             lengths.append(length)
             cut += not finished
@@ -99,14 +95,10 @@ def _play_all(
                 print(f"episode {number}  steps {length}  return {readable(total)}")
     results: dict[str, Any] = {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}
     if cut:
-        print(
-            f"warning: {cut} of {len(returns)} episodes were cut for being endless or stuck.", file=sys.stderr
-        )
+        print(f"warning: {cut} of {len(returns)} episodes were cut for being endless or stuck.", file=sys.stderr)
         results["cut"] = cut
     if description["protocol"]:
-        results["protocol"] = {
-            name: overrides.get(name, value) for name, value in description["protocol"].items()
-        }
+        results["protocol"] = {name: overrides.get(name, value) for name, value in description["protocol"].items()}
     return results
 
 

@@ -19,9 +19,7 @@ from tf_a3c.errors import UsageError
 @dataclasses.dataclass(frozen=True)
 class Settings:
     run_dir: str | None = option(None, text, "A run folder. Folders can also be listed without a flag.")
-    out: str | None = option(
-        None, text, "A .png, .svg or .pdf (default: the run's plots/, or comparison.png)."
-    )
+    out: str | None = option(None, text, "A .png, .svg or .pdf (default: the run's plots/, or comparison.png).")
     x: str = option("steps", choice("steps", "time"), "The horizontal axis.")
 
 
@@ -33,9 +31,7 @@ def _plot(given: dict[str, Any]) -> None:
     folders = [Path(folder).expanduser() for folder in [settings.run_dir, *listed] if folder]
     if not folders:
         raise UsageError("no run was given. Add --run_dir=FOLDER, or list several folders.")
-    out = Path(
-        settings.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{settings.x}.png")
-    )
+    out = Path(settings.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{settings.x}.png"))
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--out={out}: name a file that ends in .png, .svg or .pdf.")
     names = [folder.resolve().name for folder in folders]

@@ -28,9 +28,7 @@ class Policy:
             self._env_settings = EnvSettings(**parse_keywords(saved_settings, ENV_OPTIONS) | env_overrides)
             self._forward = self._load_forward()
             self.reset()
-            self._forward(
-                np.zeros((1, *self._task.observations.shape), self._task.observations.dtype), self._memory
-            )
+            self._forward(np.zeros((1, *self._task.observations.shape), self._task.observations.dtype), self._memory)
         except Exception as error:
             raise UsageError(f"{saved.path} cannot be run ({one_line(error)}). Export it again.") from error
 

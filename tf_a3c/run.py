@@ -89,16 +89,10 @@ class Run:
 
         indices = range(config.workers)
         if not config.deterministic:
-            return FreeSchedule(
-                [build(index, self._store) for index in indices], self._stop, self._start_clock
-            )
-        lagging: list[Any] = [
-            workers.LaggingWorker(self._store, functools.partial(build, i)) for i in indices
-        ]
+            return FreeSchedule([build(index, self._store) for index in indices], self._stop, self._start_clock)
+        lagging: list[Any] = [workers.LaggingWorker(self._store, functools.partial(build, i)) for i in indices]
         evaluate = self._evaluator.evaluate_if_due if config.eval_episodes else lambda: None
-        return SeededSchedule(
-            lagging, self._stop, self._start_clock, np.random.default_rng([config.seed, 3]), evaluate
-        )
+        return SeededSchedule(lagging, self._stop, self._start_clock, np.random.default_rng([config.seed, 3]), evaluate)
 
     def _start_clock(self) -> None:
         if self._ready.acquire(blocking=False) and not self._stop.is_set():
@@ -107,12 +101,8 @@ class Run:
     def _open_files(self, closing: contextlib.ExitStack) -> None:
         plan, config = self._plan, self._config
         atomic.write_text(self._folder / "config.flags", flag_files.write(plan.settings))
-        self._terminal = closing.enter_context(
-            contextlib.closing(Terminal(self._folder / "log.txt", config.quiet))
-        )
-        recorder = Recorder(
-            self._folder, self._store, self._terminal, plan.settings, self._state.get("recorder", {})
-        )
+        self._terminal = closing.enter_context(contextlib.closing(Terminal(self._folder / "log.txt", config.quiet)))
+        recorder = Recorder(self._folder, self._store, self._terminal, plan.settings, self._state.get("recorder", {}))
         self._recorder = closing.enter_context(contextlib.closing(recorder))
         self._saver = Saver(self._folder, plan, self._store, recorder)
         self._terminal.say(
@@ -143,9 +133,7 @@ class Run:
             console = None
             if with_console and self._terminal.is_live and Keyboard.available():
                 parts = (self._terminal, self._recorder, self._workshop, self._store, self._stop)
-                console = closing.enter_context(
-                    contextlib.closing(Console(*parts, self._set_paused, self._save))
-                )
+                console = closing.enter_context(contextlib.closing(Console(*parts, self._set_paused, self._save)))
             save_at = time.monotonic() + config.checkpoint_seconds
             while not self._stop.wait(_TICK_SECONDS):
                 self._store.ledger.check_budget()  # The clock runs out even if every worker hangs.
@@ -181,9 +169,7 @@ class Run:
         self._schedule.unpaused.set()
         stuck = threads.join(_GRACE_SECONDS)
         if stuck:
-            self._terminal.warn(
-                f"stopped waiting for {', '.join(stuck)}, still inside a step. See --env_timeout."
-            )
+            self._terminal.warn(f"stopped waiting for {', '.join(stuck)}, still inside a step. See --env_timeout.")
         elif self._config.eval_episodes and self._stop.reason in _BUDGETS:
             self._checkpoint(last=True)  # A last evaluation can be long, or hang.
             last = Threads(self._stop)
@@ -205,14 +191,10 @@ class Run:
 
     def _explain(self, error: BaseException) -> RunError:
         checkpoint = self._saver.last_checkpoint
-        if isinstance(error, OSError):
-            cause = f"cannot write to {self._folder}: {error.strerror or one_line(error)}. Make room, then add --resume."
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"cannot write to {self._folder}: {error.strerror}. Make room, then add --resume."
         else:
-            cause = (
-                str(error)
-                if isinstance(error, RunError)
-                else f"{one_line(error)}. See {self._folder / 'log.txt'}."
-            )
+            cause = str(error) if isinstance(error, RunError) else f"{one_line(error)}. See {self._folder / 'log.txt'}."
         line = f"{cause} The last good checkpoint is {checkpoint}." if checkpoint else cause
         self._terminal.log("".join(traceback.format_exception(error)) + f"error: {line}")
         return RunError(line)

@@ -40,9 +40,7 @@ class Saver:
             "schedule": schedule_state,
         }
         steps = store_state["ledger"]["steps"]
-        self.last_checkpoint = checkpoints.save(
-            self._folder / "checkpoints", steps, state, config.keep_checkpoints
-        )
+        self.last_checkpoint = checkpoints.save(self._folder / "checkpoints", steps, state, config.keep_checkpoints)
 
     def export(self) -> None:
         recorder = self._recorder

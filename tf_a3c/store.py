@@ -72,9 +72,7 @@ class Store:
     def set_state(self, state: dict[str, Any]) -> None:
         self.optimizer.set_state(state["optimizer"])
         self.ledger.set_state(state["ledger"])
-        self.start_from(
-            state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"])
-        )
+        self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
     def _apply(self, gradient: np.ndarray) -> np.ndarray:
         config = self._config
@@ -85,9 +83,7 @@ class Store:
         observations = self._observations
         self._snapshot = Snapshot(
             weights,
-            moments.observation_scaling(
-                self._observation_moments, observations.measured, observations.images
-            ),
+            moments.observation_scaling(self._observation_moments, observations.measured, observations.images),
             moments.return_scaling(self._return_moments),
             self.ledger.updates,
             self.ledger.steps,

@@ -25,10 +25,10 @@ from tf_a3c.runtimes.turns import Turns
 class Workshop:
     """What the workers of one process share. All tracing is done by the time that it is built."""
 
-    def __init__(self, actors: Actors, make_env: EnvMaker, stopping: Callable[[], bool]) -> None:
+    def __init__(self, actors: Actors, make_env: EnvMaker, stopping: Callable[[], bool], remote: bool = False) -> None:
         self.actors, self.stopping = actors, stopping
         self.config, self.task = actors.networks.config, actors.networks.task
-        self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task)
+        self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task, remote)
         self.gradient = RolloutGradient(actors.networks, a3c.gradient)
         self.turn: Any = Turns().turn if self.config.take_turns else contextlib.nullcontext
 
@@ -51,12 +51,12 @@ class LocalWorker:
             self._collector.set_state(state["collector"])
 
 
-def build_remote(
-    config: Config, task: Task, make_env: EnvMaker, store: StoreHandle, index: int, steps: int
-) -> Any:
+def build_remote(config: Config, task: Task, make_env: EnvMaker, store: StoreHandle, index: int, steps: int) -> Any:
     """A worker in a process of its own, where the networks only give shape to the snapshots' weights."""
     backend.size_thread_pools(config.workers)
-    return LocalWorker(Workshop(Actors(Networks(config, task)), make_env, lambda: False), store, index, steps)
+    return LocalWorker(
+        Workshop(Actors(Networks(config, task)), make_env, lambda: False, remote=True), store, index, steps
+    )
 
 
 class LaggingWorker:

@@ -15,9 +15,7 @@ def learn(train):
     return functools.partial(train, deterministic=True)
 
 
-@pytest.mark.parametrize(
-    "flags", [{}, {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5}]
-)
+@pytest.mark.parametrize("flags", [{}, {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5}])
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn, flags):
     critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=100_000, **flags).run_dir, "critic")
     states, memory = np.float32([[1], [0]]), np.zeros((2, 64), np.float32)
@@ -44,9 +42,7 @@ def test_a_huge_reward_keeps_everything_finite(learn):
 
 @pytest.mark.parametrize(("length", "optimizer"), [(1, "adam"), (9, "rmsprop")])
 def test_episodes_of_one_step_and_of_one_more_than_a_rollout(learn, length, optimizer):
-    run_dir = learn(
-        toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000
-    ).run_dir
+    run_dir = learn(toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(length)) == length
 
 
@@ -77,9 +73,7 @@ def test_an_lstm_recalls_a_bit(learn, t_max):
 
 @pytest.mark.parametrize(("lstm", "previous"), [(False, False), (False, True), (True, True)])
 def test_nothing_is_recalled_without_an_lstm_or_across_a_reset(learn, lstm, previous):
-    run_dir = learn(
-        toys.Recall, env_kwargs={"previous": previous}, lstm=lstm, t_max=20, max_steps=40_000
-    ).run_dir
+    run_dir = learn(toys.Recall, env_kwargs={"previous": previous}, lstm=lstm, t_max=20, max_steps=40_000).run_dir
     assert np.mean([row["return"] for row in rows(run_dir)[-2000:]]) == pytest.approx(0.5, abs=0.05)
 
 
@@ -106,8 +100,6 @@ def test_a_network_of_the_users_own_learns_and_exports(learn, network):
 
 
 def test_pictures_learn(learn):
-    run_dir = learn(
-        toys.Pictures, network="small", frame_size=24, grayscale=False, gamma=0.5, max_steps=3000
-    ).run_dir
+    run_dir = learn(toys.Pictures, network="small", frame_size=24, grayscale=False, gamma=0.5, max_steps=3000).run_dir
     policy = tf_a3c.load_policy(run_dir)
     assert mean_return(policy, policy.make_env(), 2) == 6

@@ -42,9 +42,7 @@ def test_on_policy_vtrace_is_the_lambda_return(seed, lambda_):
     next_values[:-1] = np.where(truncated[:-1], next_values[:-1], values[1:])
     discounts = 0.9 * (1 - terminated)
     targets, _ = vtrace(rewards, discounts, truncated, values, next_values, np.ones_like(values), lambda_)
-    np.testing.assert_allclose(
-        targets, lambda_returns(rewards, discounts, truncated, next_values, lambda_), atol=1e-5
-    )
+    np.testing.assert_allclose(targets, lambda_returns(rewards, discounts, truncated, next_values, lambda_), atol=1e-5)
 
 
 def test_n_step_vector(vectors):
@@ -79,12 +77,9 @@ def test_vtrace_vector(vectors):
     case = vectors["vtrace"]
     rewards, discounts, values, actions = time_major(case, "rewards", "discounts", "values", "actions")
     target, behaviour = (
-        categorical_log_prob(logits, actions)
-        for logits in time_major(case, "target_logits", "behaviour_logits")
+        categorical_log_prob(logits, actions) for logits in time_major(case, "target_logits", "behaviour_logits")
     )
     next_values = np.float32([*values[1:], case["inputs"]["bootstrap"]])
-    targets, advantages = vtrace(
-        rewards, discounts, 0 * rewards, values, next_values, tf.exp(target - behaviour), 1.0
-    )
+    targets, advantages = vtrace(rewards, discounts, 0 * rewards, values, next_values, tf.exp(target - behaviour), 1.0)
     assert_matches(case, "vs_minus_values", targets - values, True)
     assert_matches(case, "pg_advantages", advantages, True)

@@ -41,9 +41,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, monkeypatch, capsy
     assert os.listdir() == []
 
 
-@pytest.mark.parametrize(
-    ("name", "flags"), [("config.flags", []), ("log.txt", []), ("log.txt", ["--resume"])]
-)
+@pytest.mark.parametrize(("name", "flags"), [("config.flags", []), ("log.txt", []), ("log.txt", ["--resume"])])
 def test_a_folder_in_use_is_left_alone(tmp_path, name, flags):
     (tmp_path / name).write_text("mine")
     assert main.main(["--env=CartPole-v1", f"--run_dir={tmp_path}", *flags]) == 2

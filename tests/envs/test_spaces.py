@@ -98,18 +98,14 @@ def test_exports_of_any_spaces_give_the_same_legal_actions(observation_space, ac
     assert action_space.contains(action)
     for path, leaf in spaces.leaves(action_space):
         output = np.array(
-            spaces.pick(outputs, path)
-            if len(spaces.leaves(action_space)) > 1
-            else keras.tree.flatten(outputs)[0]
+            spaces.pick(outputs, path) if len(spaces.leaves(action_space)) > 1 else keras.tree.flatten(outputs)[0]
         )[0, ...]
         if isinstance(leaf, gym_spaces.Box):
             assert leaf.contains(output)
         else:
             counts, starts = spaces.categories(leaf)
             output = starts + [scores.argmax() for scores in np.split(output, np.cumsum(counts)[:-1])]
-        np.testing.assert_allclose(
-            np.ravel(output), np.ravel(spaces.pick(action, path)), rtol=1e-3, atol=1e-2
-        )
+        np.testing.assert_allclose(np.ravel(output), np.ravel(spaces.pick(action, path)), rtol=1e-3, atol=1e-2)
 
 
 def test_masks_follow_gymnasiums_conventions():

@@ -75,22 +75,16 @@ def test_a_broken_rollout_is_dropped_and_the_next_starts_afresh():
     collector = collector_for(plan(toys.Faulty, **flags), Constant())
     (first, _), (broken, report), (fresh, _) = (collector.collect(SNAPSHOT) for _ in range(3))
     assert first is not None and broken is None and fresh.starts[0, 0]
-    assert (
-        report.steps == 12 and "fell over" in report.warnings[0][0] and "Traceback" in report.warnings[0][1]
-    )
+    assert report.steps == 12 and "fell over" in report.warnings[0][0] and "Traceback" in report.warnings[0][1]
     with pytest.raises(RunError, match="--max_restarts"):
         collector.collect(SNAPSHOT)
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=5))
 def test_merged_moments_are_those_of_all_the_samples(sizes):
-    chunks = [
-        np.random.default_rng(i).normal(1000 + i, 0.1, (n, 2)).astype(np.float32) for i, n in enumerate(sizes)
-    ]
+    chunks = [np.random.default_rng(i).normal(1000 + i, 0.1, (n, 2)).astype(np.float32) for i, n in enumerate(sizes)]
     merged = Moments(0, np.zeros(2), np.zeros(2))
     for chunk in chunks:
         merged = merged.merge(Moments.of(chunk))
     everything = np.concatenate(chunks).astype(np.float64)
-    np.testing.assert_allclose(
-        [merged.mean, merged.variance], [everything.mean(0), everything.var(0)], atol=1e-9
-    )
+    np.testing.assert_allclose([merged.mean, merged.variance], [everything.mean(0), everything.var(0)], atol=1e-9)

@@ -69,18 +69,14 @@ def test_numpy_and_keras_act_alike(case):
     fast, keras_only = Actors(networks), Actors(networks, use_numpy=False)
     assert (fast.compiled is None) == (not networks.large)
     arguments = 20 * rollout.observations[0], rollout.memory  # Large enough to be clipped.
-    for ours, theirs in zip(
-        *(actors.load(snapshot, rollout.noise)(*arguments) for actors in (fast, keras_only))
-    ):
+    for ours, theirs in zip(*(actors.load(snapshot, rollout.noise)(*arguments) for actors in (fast, keras_only))):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_exports_act_as_the_trainer_does(case, tmp_path):
     the_plan, networks, snapshot, _ = case
     exports.write(tmp_path, networks, snapshot, the_plan.settings, None)
-    actor, critic = (
-        keras.models.load_model(tmp_path / f"{h}.h5", compile=False) for h in ("actor", "critic")
-    )
+    actor, critic = (keras.models.load_model(tmp_path / f"{h}.h5", compile=False) for h in ("actor", "critic"))
     for model, head in ((actor, "actor"), (critic, "critic")):
         model.set_weights([0 * weight + 1 for weight in model.get_weights()])
         model.load_weights(tmp_path / f"{head}.weights.h5")
@@ -95,6 +91,7 @@ def test_exports_act_as_the_trainer_does(case, tmp_path):
         batch = keras.tree.map_structure(lambda leaf: np.asarray(leaf)[None], observation)
         if networks.memory:
             value, (exported, *state) = critic([batch, *state])[0], actor([batch, *state])
+            state = [np.array(part) for part in state]
         else:
             value, exported = critic(batch), actor(batch)
 
@@ -105,9 +102,7 @@ def test_exports_act_as_the_trainer_does(case, tmp_path):
             np.testing.assert_allclose(exported["amount"][0], expected["amount"], atol=1e-5)
             assert np.argmax(exported["choice"]) - 1 == expected["choice"]
         else:
-            np.testing.assert_allclose(
-                exported[0], expected if task.actions.amounts else outputs[0], atol=1e-5
-            )
+            np.testing.assert_allclose(exported[0], expected if task.actions.amounts else outputs[0], atol=1e-5)
         observation = env.step(expected)[0]
 
 

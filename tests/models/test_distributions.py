@@ -26,9 +26,7 @@ def test_policy_gradient_vector(vectors):
     case = vectors["policy_gradient_loss"]
     logits, advantages = (tf.Variable(inputs(case)[name]) for name in ("logits", "advantages"))
     with tf.GradientTape() as tape:
-        loss = policy_gradient_loss(
-            distributions.categorical_log_prob(logits, inputs(case)["actions"]), advantages
-        )
+        loss = policy_gradient_loss(distributions.categorical_log_prob(logits, inputs(case)["actions"]), advantages)
     by_logits, by_advantages = tape.gradient(loss, [logits, advantages])
     assert_matches(case, "loss", loss)
     assert_matches(case, "dloss_dlogits", by_logits)
@@ -38,15 +36,11 @@ def test_policy_gradient_vector(vectors):
 def test_weighted_mean_vectors(vectors):
     case = vectors["policy_gradient_loss_weighted_mean"]
     x = inputs(case)
-    loss = policy_gradient_loss(
-        distributions.categorical_log_prob(x["logits"], x["actions"]), x["advantages"]
-    )
+    loss = policy_gradient_loss(distributions.categorical_log_prob(x["logits"], x["actions"]), x["advantages"])
     assert_matches(case, "loss", np.mean(loss * x["weights"], axis=1))
     case = vectors["entropy_loss_weighted_mean"]
     x = inputs(case)
-    assert_matches(
-        case, "loss", np.mean(-distributions.categorical_entropy(x["logits"]) * x["weights"], axis=1)
-    )
+    assert_matches(case, "loss", np.mean(-distributions.categorical_entropy(x["logits"]) * x["weights"], axis=1))
 
 
 def test_gaussian_vector(vectors):
@@ -72,8 +66,6 @@ def test_numpy_samples_the_distribution_that_the_tape_differentiates():
 
 def test_factorised_noise_has_rank_one_and_independent_noise_has_not():
     shapes, rng = [(4, 3), (3,)], np.random.default_rng(0)
-    factorised, independent = (
-        noise.draw(shapes, kind, rng).reshape(5, 3) for kind in ("factorised", "independent")
-    )
+    factorised, independent = (noise.draw(shapes, kind, rng).reshape(5, 3) for kind in ("factorised", "independent"))
     assert (np.linalg.matrix_rank(factorised), np.linalg.matrix_rank(independent)) == (1, 3)
     assert noise.initial_sigma(shapes, "factorised").tolist() == [0.25] * 15

@@ -34,9 +34,7 @@ ONE_EACH = {"envs_per_worker": 1, "t_max": 8}
 def test_a_fault_names_worker_step_and_cause_and_the_run_is_saved(train, tmp_path, runtime, fault, cause):
     flags = {"runtime": runtime, "max_restarts": 0, "env_timeout": 2 if "hang" in fault else None, **ONE_EACH}
     children = psutil.Process().children()
-    with pytest.raises(
-        tf_a3c.RunError, match=rf"worker 1, step [\d,]+: the environment {cause}.*last good checkpoint"
-    ):
+    with pytest.raises(tf_a3c.RunError, match=rf"worker 1, step [\d,]+: the environment {cause}.*last good checkpoint"):
         train(toys.Faulty, env_kwargs={"fault": fault}, run_dir=tmp_path, **flags)
     assert np.isfinite(last_weights(tmp_path)).all() and tf_a3c.load_policy(tmp_path).act([0]) in (0, 1)
     assert json.loads((tmp_path / "summary.json").read_text())["stopped_by"] == "error"
@@ -44,9 +42,7 @@ def test_a_fault_names_worker_step_and_cause_and_the_run_is_saved(train, tmp_pat
     assert psutil.Process().children() == children
 
 
-@pytest.mark.parametrize(
-    ("runtime", "fault"), [("threads", "raise"), ("threads", "hang"), ("processes", "exit")]
-)
+@pytest.mark.parametrize(("runtime", "fault"), [("threads", "raise"), ("threads", "hang"), ("processes", "exit")])
 def test_a_broken_environment_is_rebuilt(train, tmp_path, runtime, fault):
     env_kwargs = {"fault": fault, "where": 0, "once": str(tmp_path / "once")}
     flags = {"runtime": runtime, "workers": 1, "max_restarts": 1, "env_timeout": 2, **ONE_EACH}
@@ -115,9 +111,7 @@ def test_turns_do_not_overlap(monkeypatch):
 
 
 def test_one_instance_a_process_and_each_knows_its_index(train):
-    result = train(
-        toys.Solitary, runtime="processes", workers=3, eval_episodes=2, deterministic=True, max_steps=600
-    )
+    result = train(toys.Solitary, runtime="processes", workers=3, eval_episodes=2, deterministic=True, max_steps=600)
     assert {(row["worker"], row["return"]) for row in rows(result.run_dir)} == {(0, 0), (1, 1), (2, 2)}
     assert result.summary["best_eval_return"] == 3
 
@@ -139,7 +133,8 @@ flags.DEFINE_integer("seed", 0, "the user's own")
 print("started", float(tf.reduce_sum(tf.ones((9, 9)) @ tf.ones((9, 9)))))
 class Mine(tests.toys.Match):
     pass
-for runtime, env in [("threads", Mine), ("processes", lambda: Mine(3)), ("processes", "tests.toys:Match-v0"), ("threads", Mine)]:
+envs = [Mine, lambda: Mine(3), "tests.toys:Match-v0", Mine]
+for runtime, env in zip(["threads", "processes", "processes", "threads"], envs):
     print(tf_a3c.train(env, runtime=runtime, workers=2, max_steps=300, quiet=True).summary["stopped_by"])
 """)
     result = python("script.py", cwd=tmp_path)

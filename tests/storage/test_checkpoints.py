@@ -78,9 +78,7 @@ def test_a_signal_saves_and_exits(tmp_path, number, status):
     with start_main(*flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(
-                lambda: (
-                    (tmp_path / "episodes.csv").exists() and (tmp_path / "episodes.csv").stat().st_size > 999
-                )
+                lambda: (tmp_path / "episodes.csv").exists() and (tmp_path / "episodes.csv").stat().st_size > 999
             )
             process.send_signal(number)
             output, errors = process.communicate(timeout=60)
@@ -147,18 +145,14 @@ def test_two_runs_cannot_share_a_folder(copied_run):
     assert result.returncode == 2 and "another run is writing" in result.stderr
 
 
-@pytest.mark.parametrize(
-    "fixture", sorted((ROOT / "tests" / "fixtures").glob("run_v*")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("fixture", sorted((ROOT / "tests" / "fixtures").glob("run_v*")), ids=lambda path: path.name)
 def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fixture):
     run_dir, expected = (
         shutil.copytree(fixture, tmp_path / "run"),
         json.loads((fixture / "expected.json").read_text()),
     )
     policy = tf_a3c.load_policy(run_dir)
-    np.testing.assert_allclose(
-        [policy.act(seen) for seen in expected["observations"]], expected["actions"], atol=1e-5
-    )
+    np.testing.assert_allclose([policy.act(seen) for seen in expected["observations"]], expected["actions"], atol=1e-5)
     assert plot.main([str(run_dir)]) == 0
     before = rows(run_dir)
     assert train(run_dir=run_dir, resume=True, max_steps=400, eval_episodes=None).summary["steps"] >= 400

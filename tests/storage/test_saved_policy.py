@@ -39,9 +39,7 @@ def test_a_cut_off_file(actor, share):
         load_policy(actor)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("critic.h5", "is the critic"), ("actor.weights.h5", "without a model")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("critic.h5", "is the critic"), ("actor.weights.h5", "without a model")])
 def test_the_wrong_file_of_the_right_run(pendulum_run, name, cause):
     with pytest.raises(UsageError, match=cause):
         load_policy(pendulum_run.run_dir / "best" / name)

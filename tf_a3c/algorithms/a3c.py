@@ -38,9 +38,7 @@ class Worker:
         self._store.push(gradient, report)  # asynchronous update of θ and θv
 
 
-def gradient(
-    local: LocalCopy, rollout: Rollout, return_scaling: Tensor
-) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+def gradient(local: LocalCopy, rollout: Rollout, return_scaling: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """Algorithm S3's inner loop, for a whole rollout at once: the flat gradient, R, and figures to log."""
     config, actions = local.config, local.task.actions
     mean, std = tf.unstack(return_scaling)
@@ -64,9 +62,7 @@ def gradient(
                     rollout.rewards, discounts, truncated, values, next_values, ratios, config.gae_lambda
                 )
             else:  # R ← r + γR, from V(s; θ′v) at the rollout's end
-                targets = returns.lambda_returns(
-                    rollout.rewards, discounts, truncated, next_values, config.gae_lambda
-                )
+                targets = returns.lambda_returns(rollout.rewards, discounts, truncated, next_values, config.gae_lambda)
                 advantages = targets - values  # R − V(s; θ′v)
             advantages = standardise(advantages) if config.normalize_advantages else advantages / std
 

@@ -43,9 +43,7 @@ def help_text(usage: str, options: Mapping[str, Option]) -> str:
         flag = f"--[no]{name}" if option.parse is values.switch else f"--{name}"
         default = "" if option.default in (None, (), {}) else f" [{values.as_text(option.default)}]"
         lines.append(
-            textwrap.fill(
-                option.help + default, 110, initial_indent=f"  {flag:<30}", subsequent_indent=" " * 32
-            )
+            textwrap.fill(option.help + default, 110, initial_indent=f"  {flag:<30}", subsequent_indent=" " * 32)
         )
     return "\n".join(lines)
 

@@ -58,21 +58,15 @@ def resolve(given: dict[str, Any], kind: Kind, saved: dict[str, Any] | None = No
 def check_together(config: Config) -> None:
     """Refuses settings that are each fine alone."""
     if config.workers * config.envs_per_worker > MAX_ENVIRONMENTS:
-        raise UsageError(
-            f"--workers × --envs_per_worker is past the limit of {MAX_ENVIRONMENTS:,}. Lower one."
-        )
+        raise UsageError(f"--workers × --envs_per_worker is past the limit of {MAX_ENVIRONMENTS:,}. Lower one.")
     if config.t_max * config.envs_per_worker > MAX_ROLLOUT_STEPS:
-        raise UsageError(
-            f"--t_max × --envs_per_worker is past the limit of {MAX_ROLLOUT_STEPS:,}. Lower one."
-        )
+        raise UsageError(f"--t_max × --envs_per_worker is past the limit of {MAX_ROLLOUT_STEPS:,}. Lower one.")
     if config.target_return is not None and not config.eval_episodes:
         raise UsageError("--target_return is an evaluation mean. Set --eval_episodes above 0.")
     if config.hogwild and config.deterministic:
         raise UsageError("--hogwild lets updates race and --deterministic does not. Choose one.")
     if config.take_turns and config.runtime == "ray":
-        raise UsageError(
-            "--take_turns shares one process's GIL, which Ray workers do not. Add --notake_turns."
-        )
+        raise UsageError("--take_turns shares one process's GIL, which Ray workers do not. Add --notake_turns.")
     if config.normalize_advantages and config.t_max * config.envs_per_worker == 1:
         raise UsageError("one step has no spread to normalise by. Add --nonormalize_advantages.")
 

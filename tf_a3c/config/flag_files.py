@@ -69,9 +69,7 @@ class _Reader:
         if path.resolve() in parents:
             raise UsageError(f"{path} includes itself. Remove this --flagfile.")
         if len(parents) >= MAX_DEPTH or self._files_read > MAX_FILES:
-            raise UsageError(
-                f"flag files are limited to {MAX_DEPTH} deep and {MAX_FILES} in all. Merge some."
-            )
+            raise UsageError(f"flag files are limited to {MAX_DEPTH} deep and {MAX_FILES} in all. Merge some.")
         for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
             try:
                 self._read_line(line.strip().lstrip("\ufeff"), path, parents)

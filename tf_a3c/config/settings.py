@@ -94,14 +94,10 @@ class Config(EnvSettings):
         False, switch, "One worker acts while others learn: faster and less stale if steps hold the GIL."
     )
     runtime: str = option("threads", choice("threads", "processes", "ray"), "Where environments run.")
-    ray_address: str | None = option(
-        None, text, "HOST:PORT of a cluster (default: start a local Ray).", "ray"
-    )
+    ray_address: str | None = option(None, text, "HOST:PORT of a cluster (default: start a local Ray).", "ray")
     env_timeout: float | None = option(None, real(0, 1e6, above=True), "Seconds one step or reset may take.")
     max_restarts: int = option(0, count(0), "How often a worker's failed environment is rebuilt.")
-    seed: int = option(
-        None, count(0, 2**32 - 1), "Seeds weights, actions and environments (default: random)."
-    )
+    seed: int = option(None, count(0, 2**32 - 1), "Seeds weights, actions and environments (default: random).")
     deterministic: bool = option(False, switch, "Interleave workers by seed, so a run repeats bit for bit.")
 
     # When to stop.
@@ -115,9 +111,7 @@ class Config(EnvSettings):
     eval_share: float = option(0.1, real(0, 1, above=True), "Evaluation steps per training step, at most.")
     eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.", "a3c")
     eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")
-    eval_stuck_steps: int = option(
-        0, count(0), "It is also cut after this many identical actions in a row; 0 never."
-    )
+    eval_stuck_steps: int = option(0, count(0), "It is also cut after this many identical actions in a row; 0 never.")
 
     # Files and the terminal.
     run_dir: str | None = option(None, text, "The run's folder (default: a new one under runs/).")

@@ -19,7 +19,8 @@ def _number(value: Any) -> float:
             value = float(value)
         except ValueError:
             raise ValueError("expected a number") from None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e300:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) < 1e300):
         raise ValueError("expected a finite number")
     return float(value)
 
@@ -113,9 +114,5 @@ def as_text(value: Any) -> str:
         return ",".join(as_text(item) for item in value)
     if callable(value):
         module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "<function>")
-        return (
-            f"<{name.split('.')[-1].strip('<>')}>"
-            if module == "__main__" or "<" in name
-            else f"{module}:{name}"
-        )
+        return f"<{name.split('.')[-1].strip('<>')}>" if module == "__main__" or "<" in name else f"{module}:{name}"
     return str(value)

@@ -32,9 +32,7 @@ class ActionLayout:
         self.bounded = np.array([b for p in self.parts if isinstance(p, Amounts) for b in p.bounded], bool)
         self.options, self.amounts = sum(self.choices), len(self.bounded)
         if not 0 < self.options + self.amounts <= MAX_OUTPUTS:
-            raise UsageError(
-                f"actions need {self.options + self.amounts:,} outputs; use 1 to {MAX_OUTPUTS:,}."
-            )
+            raise UsageError(f"actions need {self.options + self.amounts:,} outputs; use 1 to {MAX_OUTPUTS:,}.")
         self.width = len(self.choices) + self.amounts
         self.all_bounded = bool(self.bounded.all())
         ends = np.cumsum(self.choices, dtype=int).tolist()
@@ -57,9 +55,7 @@ class ActionLayout:
                 if isinstance(part, Choices)
             ]
         except (ValueError, TypeError, IndexError):
-            raise MaskError(
-                f"an action_mask that does not fit {self.space}; give one flag an option"
-            ) from None
+            raise MaskError(f"an action_mask that does not fit {self.space}; give one flag an option") from None
         allowed = np.concatenate(parts) if parts else np.zeros(0, bool)
         if not all(allowed[options].any() for options in self.option_slices):
             raise MaskError("an action_mask that allows no action; allow one, or end the episode")
@@ -90,9 +86,7 @@ class Amounts:
     def decode(self, units: np.ndarray) -> Any:
         amounts = np.minimum(np.maximum(units * self.half_range + self.centre, self.low), self.high)
         amounts = (np.rint(amounts) if self._whole else amounts).astype(self.space.dtype)
-        return (
-            amounts.reshape(-1, *self.space.shape) if self.space.shape else [np.array(a[0]) for a in amounts]
-        )
+        return amounts.reshape(-1, *self.space.shape) if self.space.shape else [np.array(a[0]) for a in amounts]
 
 
 class Choices:
@@ -106,27 +100,19 @@ class Choices:
     def decode(self, indices: np.ndarray) -> Any:
         if not self.space.shape:
             return (indices[:, 0].astype(np.int64) + self._starts).tolist()
-        return (
-            (indices.astype(np.int64) + self._starts).astype(self.space.dtype).reshape(-1, *self.space.shape)
-        )
+        return (indices.astype(np.int64) + self._starts).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def encode_mask(self, mask: Any) -> np.ndarray:
         if mask is None:
             return np.ones(self.counts.sum(), bool)
         flat = _flatten(mask)
         if isinstance(self.space, gym_spaces.MultiBinary) and flat.size == self.size:
-            return np.stack(
-                [flat != 1, flat != 0], axis=1
-            ).ravel()  # Gymnasium: 0 or 1 fixes a bit, 2 frees it.
+            return np.stack([flat != 1, flat != 0], axis=1).ravel()  # Gymnasium: 0 or 1 fixes a bit, 2 frees it.
         return flat.reshape(self.counts.sum()).astype(bool)
 
 
 def _flatten(mask: Any) -> np.ndarray:
-    return (
-        np.concatenate([_flatten(part) for part in mask])
-        if isinstance(mask, tuple | list)
-        else np.ravel(mask)
-    )
+    return np.concatenate([_flatten(part) for part in mask]) if isinstance(mask, tuple | list) else np.ravel(mask)
 
 
 def _mask_at(mask: Any, path: spaces.Path) -> Any:

@@ -62,9 +62,7 @@ def findings(env: gym.Env, trial: Trial) -> Iterator[Finding]:
     encoded = np.array([layout.encode(observation) for observation in trial.observations])
     finite = {"an observation": np.isfinite(encoded).all(), "a reward": np.isfinite(trial.rewards).all()}
     for what in (what for what, is_finite in finite.items() if not is_finite):
-        yield Finding(
-            "problem", f"{what} is NaN or infinite. Look for a division by zero or an unstable step."
-        )
+        yield Finding("problem", f"{what} is NaN or infinite. Look for a division by zero or an unstable step.")
     if all(finite.values()):
         yield Finding("ok", "observations and rewards are finite")
         yield _in_space(env, trial)
@@ -110,10 +108,7 @@ def holds_gil(env: gym.Env, seconds: float) -> bool:
 
 
 def _bytes(env: gym.Env, observation: Any) -> list[bytes]:
-    return [
-        np.asarray(spaces.pick(observation, path)).tobytes()
-        for path, _ in spaces.leaves(env.observation_space)
-    ]
+    return [np.asarray(spaces.pick(observation, path)).tobytes() for path, _ in spaces.leaves(env.observation_space)]
 
 
 def _in_space(env: gym.Env, trial: Trial) -> Finding:
@@ -148,9 +143,7 @@ def _scales(trial: Trial, features: np.ndarray | None) -> Iterator[Finding]:
         )
     largest = max(map(abs, trial.rewards))
     if largest > 1000 or 0 < largest < 1e-4:
-        yield Finding(
-            "warning", f"odd scale: rewards reach {largest:.3g}. Keep --normalize_returns on, or rescale."
-        )
+        yield Finding("warning", f"odd scale: rewards reach {largest:.3g}. Keep --normalize_returns on, or rescale.")
     if statistics.pvariance(trial.rewards) == 0 and (not trial.ends or largest == 0):
         yield Finding(
             "warning",

@@ -22,9 +22,7 @@ def draw(env: gym.Env) -> Image.Image:
                 rows.append((step, np.array(stack)))
             if terminated or truncated:
                 break
-    sheet = Image.new(
-        "RGB", (_MARGIN + len(stack) * (_CELL + 4), len(rows) * (_CELL + _CAPTION + 4)), "white"
-    )
+    sheet = Image.new("RGB", (_MARGIN + len(stack) * (_CELL + 4), len(rows) * (_CELL + _CAPTION + 4)), "white")
     pen = ImageDraw.Draw(sheet)
     for row, (step, frames) in enumerate(rows):
         top = row * (_CELL + _CAPTION + 4) + _CAPTION

@@ -31,9 +31,7 @@ class EnvMaker:
     def __call__(self, index: int = 0, render_mode: str | None = None) -> gym.Env:
         """`index` goes to a constructor that has an `env_index` parameter."""
         settings = self.settings
-        env = (
-            atari.Game(self._source, settings, render_mode) if self.atari else self._make(index, render_mode)
-        )
+        env = atari.Game(self._source, settings, render_mode) if self.atari else self._make(index, render_mode)
         if settings.max_episode_steps and (self.atari or callable(self._source)):
             env = gym.wrappers.TimeLimit(env, settings.max_episode_steps)
         for wrapper in self._wrappers:

@@ -17,9 +17,7 @@ class ObservationLayout:
     def __init__(self, space: Any, images: bool = False) -> None:
         self.space, self.images = space, images
         self._leaves = spaces.leaves(space)
-        self._categories = [
-            spaces.categories(leaf) if is_categorical(leaf) else None for _, leaf in self._leaves
-        ]
+        self._categories = [spaces.categories(leaf) if is_categorical(leaf) else None for _, leaf in self._leaves]
         sizes = [
             int(np.prod(leaf.shape)) if found is None else int(found[0].sum())
             for (_, leaf), found in zip(self._leaves, self._categories)

@@ -67,9 +67,7 @@ def open_env(make_env: EnvMaker, render_mode: str | None = None) -> gym.Env:
 
 
 def task_of(env: gym.Env) -> Task:
-    return Task(
-        ObservationLayout(env.observation_space, frames.shows_images(env)), ActionLayout(env.action_space)
-    )
+    return Task(ObservationLayout(env.observation_space, frames.shows_images(env)), ActionLayout(env.action_space))
 
 
 def checked_reset(env: gym.Env, seed: int | None) -> tuple[Any, dict[str, Any]]:

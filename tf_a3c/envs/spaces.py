@@ -57,7 +57,7 @@ def to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "shape": list(space.shape)}
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.MultiDiscrete):
         fields = {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
     else:
@@ -74,7 +74,7 @@ def from_json(fields: dict[str, Any]) -> Any:
     if fields["type"] == "Discrete":
         return spaces.Discrete(fields["n"], start=fields["start"])
     if fields["type"] == "MultiBinary":
-        return spaces.MultiBinary(fields["shape"])
+        return spaces.MultiBinary(fields["n"])
     if fields["type"] == "MultiDiscrete":
         return spaces.MultiDiscrete(fields["nvec"], dtype=fields["dtype"], start=fields["start"])
     shape, dtype = tuple(fields["shape"]), np.dtype(fields["dtype"])

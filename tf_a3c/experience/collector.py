@@ -133,9 +133,7 @@ class Collector:
         # The rollout keeps the old arrays, which hold the true last observations.
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         for which in ended.tolist():
-            report.episodes.append(
-                Episode(int(self._lengths[which]), float(self._totals[which]), report.steps)
-            )
+            report.episodes.append(Episode(int(self._lengths[which]), float(self._totals[which]), report.steps))
             self._reset(which, self._new_seed() if self._journal else None)
 
     def _reset(self, which: int, seed: int | None) -> None:
@@ -185,9 +183,7 @@ class Collector:
         line = f"worker {self._worker}, step {step:,}: the environment {failure.cause}."
         allowed = self._config.max_restarts
         if not failure.curable or self._restarts >= allowed:
-            error = RunError(
-                f"{line} To carry on past this, raise --max_restarts." if failure.curable else line
-            )
+            error = RunError(f"{line} To carry on past this, raise --max_restarts." if failure.curable else line)
             error.add_note(failure.details)
             raise error from None
         self._restarts += 1

@@ -25,6 +25,5 @@ class Journal:
 
     def get_state(self) -> list[dict[str, Any] | None]:
         return [
-            {"seed": episode[0], "actions": np.array(episode[1])} if episode else None
-            for episode in self._episodes
+            {"seed": episode[0], "actions": np.array(episode[1])} if episode else None for episode in self._episodes
         ]

@@ -52,9 +52,7 @@ class Report:
     observation_moments: Moments | None = None
     return_moments: Moments | None = None
     statistics: dict[str, float] = dataclasses.field(default_factory=dict)
-    warnings: list[tuple[str, str]] = dataclasses.field(
-        default_factory=list
-    )  # A line, and details for the log.
+    warnings: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # A line, and details for the log.
 
 
 class StoreHandle(Protocol):

@@ -35,9 +35,7 @@ class Actors:
     def _load_keras(self, snapshot: Snapshot, epsilon: np.ndarray) -> Callable[..., Any]:
         compiled: Any = self.compiled
         with device(self.networks.large):  # Converted once a rollout, not once a step.
-            fixed = [
-                tf.convert_to_tensor(a) for a in (snapshot.weights, snapshot.observation_scaling, epsilon)
-            ]
+            fixed = [tf.convert_to_tensor(a) for a in (snapshot.weights, snapshot.observation_scaling, epsilon)]
         return lambda observations, memory: compiled(*fixed, observations, memory)
 
     def _compile(self) -> Compiled:
@@ -70,9 +68,7 @@ class Policy:
     def sync(self, snapshot: Snapshot) -> None:
         if self._noise_rng:
             networks = self._networks
-            self.noise = noise.draw(
-                networks.layout.shapes["actor"], networks.config.noise_kind, self._noise_rng
-            )
+            self.noise = noise.draw(networks.layout.shapes["actor"], networks.config.noise_kind, self._noise_rng)
         self._forward = self._load(snapshot, self.noise)
 
     def act(

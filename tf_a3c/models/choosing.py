@@ -20,9 +20,7 @@ def greedy(layout: ActionLayout, outputs: np.ndarray, masks: np.ndarray | None) 
     return actions
 
 
-def sample(
-    layout: ActionLayout, rng: np.random.Generator, outputs: np.ndarray, masks: np.ndarray | None
-) -> np.ndarray:
+def sample(layout: ActionLayout, rng: np.random.Generator, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     """[N, width]: a draw from the softmax of each choice, and the Gaussian of each amount."""
     actions = np.empty((len(outputs), layout.width), np.float32)
     if layout.options:

@@ -11,9 +11,7 @@ _FORBIDDEN = -1e30  # Finite, so that 0 × log 0 is 0.
 
 def categorical_log_prob(logits: Tensor, picks: Tensor) -> Tensor:
     """log softmax(logits)[pick]: [..., options] and [...] -> [...]."""
-    return tf.reduce_sum(
-        tf.nn.log_softmax(logits) * tf.one_hot(tf.cast(picks, tf.int32), logits.shape[-1]), -1
-    )
+    return tf.reduce_sum(tf.nn.log_softmax(logits) * tf.one_hot(tf.cast(picks, tf.int32), logits.shape[-1]), -1)
 
 
 def categorical_entropy(logits: Tensor) -> Tensor:

@@ -24,14 +24,9 @@ class Layout:
 
     def split(self, flat: Any, reshape: Any = lambda array, shape: array.reshape(shape)) -> Parts:
         """Views of `flat`."""
-        return {
-            part: [reshape(flat[span], shape) for span, shape in places]
-            for part, places in self._places.items()
-        }
+        return {part: [reshape(flat[span], shape) for span, shape in places] for part, places in self._places.items()}
 
-    def perturb(
-        self, parts: Parts, noise: Any, reshape: Any = lambda array, shape: array.reshape(shape)
-    ) -> Parts:
+    def perturb(self, parts: Parts, noise: Any, reshape: Any = lambda array, shape: array.reshape(shape)) -> Parts:
         """NoisyNet: the actor's weights become μ + σ·ε, for a flat ε."""
         if not parts["noise"]:
             return parts

@@ -36,9 +36,7 @@ class LocalCopy:
 
     def actor(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
         """[..., F] -> [..., outputs]."""
-        parts = (
-            self._parts if noise is None else self._networks.layout.perturb(self._parts, noise, tf.reshape)
-        )
+        parts = self._parts if noise is None else self._networks.layout.perturb(self._parts, noise, tf.reshape)
         outputs = self._run("actor", parts["actor"], features)
         if not parts["spread"]:
             return outputs
@@ -52,9 +50,7 @@ class LocalCopy:
         """The clipped gradient [P], and its norm before clipping."""
         gradients = tape.gradient(loss, self.weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         # Networks that share nothing are clipped apart, so that a surprised critic cannot stall the actor.
-        split = len(gradients) - (
-            0 if self._parts["trunk"] + self._parts["memory"] else len(self._parts["critic"])
-        )
+        split = len(gradients) - (0 if self._parts["trunk"] + self._parts["memory"] else len(self._parts["critic"]))
         groups = [
             tf.concat([tf.reshape(g, [-1]) for g in group], 0)
             for group in (gradients[:split], gradients[split:])

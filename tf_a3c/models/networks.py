@@ -52,9 +52,7 @@ class Networks:
             features = config.lstm_size
 
         options, amounts = task.actions.options, task.actions.amounts
-        spreads = np.full(
-            amounts, config.initial_std + math.log(-math.expm1(-config.initial_std)), np.float32
-        )
+        spreads = np.full(amounts, config.initial_std + math.log(-math.expm1(-config.initial_std)), np.float32)
         computed_spreads = spreads if config.state_dependent_std else spreads[:0]
         # The actor starts near uniform, so that early actions do not depend on the luck of its weights.
         self.actor = self._head("actor", features, options + amounts + len(computed_spreads), gain=0.01)

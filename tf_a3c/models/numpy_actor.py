@@ -31,9 +31,7 @@ def activations_of(model: Any) -> list[str] | None:
     found = []
     for layer in model.layers:
         activation = layer.get_config().get("activation")
-        plain = (
-            type(layer).__name__ == "Dense" and len(layer.trainable_variables) == len(layer.variables) == 2
-        )
+        plain = type(layer).__name__ == "Dense" and len(layer.trainable_variables) == len(layer.variables) == 2
         if not plain or layer.compute_dtype != "float32" or str(activation) not in ACTIVATIONS:
             return None
         found.append(activation)
@@ -47,7 +45,7 @@ class NumpyActor:
     def load(self, parts: Parts, observation_scaling: np.ndarray) -> None:
         self._shift, self._scale = observation_scaling
         self._trunk, self._actor = (
-            [(*parts[part][2 * i : 2 * i + 2], ACTIVATIONS[name]) for i, name in enumerate(names)]
+            list(zip(parts[part][::2], parts[part][1::2], [ACTIVATIONS[name] for name in names], strict=True))
             for part, names in self._activations.items()
         )
         self._lstm = parts["memory"]
@@ -62,9 +60,7 @@ class NumpyActor:
 
     def __call__(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
-        x = np.minimum(
-            np.maximum((observations - self._shift) * self._scale, -OBSERVATION_CLIP), OBSERVATION_CLIP
-        )
+        x = np.minimum(np.maximum((observations - self._shift) * self._scale, -OBSERVATION_CLIP), OBSERVATION_CLIP)
         for kernel, bias, activation in self._trunk:
             x = activation(x.dot(kernel) + bias)
         if self._lstm:

@@ -42,9 +42,7 @@ class SharedOptimizer:
     def _apply(self, gradient: Tensor, rate_scale: Tensor) -> list[Tensor]:
         networks, config = self._networks, self._networks.config
         parts = networks.layout.split(gradient, tf.reshape)
-        rates = [
-            config.critic_lr if part == "critic" else config.actor_lr for part in parts for _ in parts[part]
-        ]
+        rates = [config.critic_lr if part == "critic" else config.actor_lr for part in parts for _ in parts[part]]
         # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
         for piece, variable, rate in zip(itertools.chain(*parts.values()), networks.variables, rates):
             self.keras_optimizer.update_step(piece, variable, rate * rate_scale)

@@ -30,9 +30,7 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> Any:
     state = []
     if networks.memory:
         previous = [keras.Input((networks.memory.units,), name=name) for name in ("h", "c")]
-        lstm = layers.LSTM(
-            networks.memory.units, return_state=True, recurrent_initializer="zeros", name="memory"
-        )
+        lstm = layers.LSTM(networks.memory.units, return_state=True, recurrent_initializer="zeros", name="memory")
         x, *state = lstm(layers.Reshape((1, x.shape[1]))(x), initial_state=previous)
         lstm.set_weights(weights["memory"])
         inputs = [inputs, *previous]
@@ -58,13 +56,9 @@ def _read_observations(networks: Networks) -> tuple[Any, Tensor]:
     inputs, pieces = [], []
     for number, (path, leaf) in enumerate(spaces.leaves(layout.space)):
         # Keras wants a flat dict's inputs to be named by their keys.
-        by_key = (
-            len(path) == 1 and isinstance(path[0], str) and path[0].isidentifier() and not networks.memory
-        )
+        by_key = len(path) == 1 and isinstance(path[0], str) and path[0].isidentifier() and not networks.memory
         name = path[0] if by_key and path[0] not in networks.models else f"observation_{number}"
-        inputs.append(
-            keras.Input(leaf.shape, name=name, dtype="int32" if is_categorical(leaf) else "float32")
-        )
+        inputs.append(keras.Input(leaf.shape, name=name, dtype="int32" if is_categorical(leaf) else "float32"))
         piece = layers.Reshape((int(np.prod(leaf.shape)),))(inputs[-1])
         if is_categorical(leaf):
             counts, starts = spaces.categories(leaf)
@@ -76,7 +70,10 @@ def _read_observations(networks: Networks) -> tuple[Any, Tensor]:
 
 def _standardise(x: Tensor, scaling: np.ndarray) -> Tensor:
     """There is no clipping layer, so this shrinks to ±1, applies hard_tanh, and grows again."""
-    normalization = layers.Normalization(axis=tuple(range(1, len(x.shape))), name="tf_a3c_standardise")
+    if len(x.shape) > 2:  # The .h5 format forgets all of a Normalization's axes but one.
+        flat = _standardise(layers.Reshape((scaling[0].size,))(x), scaling.reshape(2, -1))
+        return layers.Reshape(x.shape[1:])(flat)
+    normalization = layers.Normalization(name="tf_a3c_standardise")
     normalization.build(x.shape)
     variance = np.square(OBSERVATION_CLIP / scaling[1].astype(np.float64))
     normalization.set_weights([scaling[0], variance, np.array(0)])

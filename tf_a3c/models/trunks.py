@@ -25,16 +25,12 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
     if config.network == "mlp":
         layers = [keras.layers.Flatten()] if observations.images else []
         if config.lstm:
-            layers.append(
-                keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1))
-            )
+            layers.append(keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1)))
         return sequence("trunk", observations.shape, layers) if layers else None
     if config.network not in CONVOLUTIONS:
         return _users_own(config, observations.shape)
     try:
-        return sequence(
-            "trunk", observations.shape, _convolutions(config.network, observations.shape, initializer)
-        )
+        return sequence("trunk", observations.shape, _convolutions(config.network, observations.shape, initializer))
     except ValueError as error:
         raise UsageError(
             f"--frame_size={config.frame_size} is too small for --network={config.network}. Raise it."

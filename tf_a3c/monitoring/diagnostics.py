@@ -86,9 +86,7 @@ class Diagnostics:
             return False
         first, recent = statistics.fmean(self._first), statistics.fmean(self._recent)
         self._best = max(self._best, first, recent)
-        noise = 3 * math.sqrt(
-            (statistics.pvariance(self._first) + statistics.pvariance(self._recent)) / _EPISODES
-        )
+        noise = 3 * math.sqrt((statistics.pvariance(self._first) + statistics.pvariance(self._recent)) / _EPISODES)
         if self._trained_before:  # Its first episodes may already be as good as any.
             return recent < self._best - 2 * noise and recent < first - noise
         return recent - first <= max(noise, 0.25 * (self._best - first))

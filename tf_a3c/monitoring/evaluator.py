@@ -73,11 +73,7 @@ class Evaluator:
             if scores is None:
                 return
             steps, confirmed = scores.steps, False
-            if (
-                config.target_return is not None
-                and scores.mean >= config.target_return
-                and not self._stop.is_set()
-            ):
+            if config.target_return is not None and scores.mean >= config.target_return and not self._stop.is_set():
                 episodes = max(CONFIRMING_EPISODES, config.eval_episodes)
                 fresh = self._score(snapshot, [config.seed, 2, snapshot.version], episodes, stopping)
                 confirmed = fresh is not None and fresh.mean >= config.target_return
@@ -97,9 +93,7 @@ class Evaluator:
             self._batch = workshop.open_batch(range(first, first + self._size))
         layout = workshop.task.actions
         sampled = functools.partial(choosing.sample, layout, rng)
-        policy = Policy(
-            workshop.actors, sampled if config.eval_sample else functools.partial(choosing.greedy, layout)
-        )
+        policy = Policy(workshop.actors, sampled if config.eval_sample else functools.partial(choosing.greedy, layout))
         policy.sync(snapshot)
         seeds = rng.integers(2**31, size=episodes).tolist()
         turn = contextlib.nullcontext if self._stop.is_set() else workshop.turn
@@ -110,9 +104,7 @@ class Evaluator:
         self._failures += 1
         line = f"evaluation, step {snapshot.steps:,}: the environment {failure.cause}."
         if not failure.curable or self._failures > self._config.max_restarts:
-            error = RunError(
-                f"{line} To carry on past this, raise --max_restarts." if failure.curable else line
-            )
+            error = RunError(f"{line} To carry on past this, raise --max_restarts." if failure.curable else line)
             error.add_note(failure.details)
             raise error from None
         self._store.push(None, Report(-1, warnings=[(f"{line} Rebuilding it.", failure.details)]))

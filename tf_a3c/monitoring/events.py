@@ -12,9 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 class Events:
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
-        self._writer = RecordWriter(
-            (folder / f"events.out.tfevents.{time.time_ns()}").open("wb", buffering=0)
-        )
+        self._writer = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb", buffering=0))
         self._write(file_version="brain.Event:2")
         # Tells TensorBoard to drop what an interrupted run logged after the checkpoint.
         self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))

@@ -52,9 +52,7 @@ def _first_frame(env: gym.Env) -> np.ndarray:
     try:
         frame = np.asarray(env.render())
     except Exception as error:
-        raise UsageError(
-            f"this environment cannot render: {one_line(error)}. Mend that, or drop the flag."
-        ) from error
+        raise UsageError(f"this environment cannot render: {one_line(error)}. Mend that, or drop the flag.") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4):
         raise UsageError(f"this environment's render returns no picture. {remedy}")
     return frame
@@ -80,9 +78,7 @@ def _recording(path: Path, size: tuple[int, int], rate: float) -> Iterator[Sink]
             partial.touch()
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}. Choose another --video.") from None
-        writer = imageio_ffmpeg.write_frames(
-            str(partial), size, fps=rate, ffmpeg_log_level="error", **options
-        )
+        writer = imageio_ffmpeg.write_frames(str(partial), size, fps=rate, ffmpeg_log_level="error", **options)
         closing.callback(writer.close)
         writer.send(None)
 
@@ -90,9 +86,7 @@ def _recording(path: Path, size: tuple[int, int], rate: float) -> Iterator[Sink]
             try:
                 writer.send(frame)
             except OSError as error:
-                raise RunError(
-                    f"ffmpeg stopped while writing {path}. Check that the disk has room."
-                ) from error
+                raise RunError(f"ffmpeg stopped while writing {path}. Check that the disk has room.") from error
 
         yield write
 

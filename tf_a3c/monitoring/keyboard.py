@@ -14,9 +14,7 @@ class Keyboard:
     def available() -> bool:
         try:
             # A background job that touches its terminal is stopped by the kernel.
-            return (
-                os.name == "posix" and sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-            )
+            return os.name == "posix" and sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
         except (OSError, AttributeError, ValueError):
             return False
 

@@ -37,9 +37,7 @@ def draw(runs: list[Curves], axis: str, title: str, path: Path) -> None:
         colour, label = f"C{number % 10}", _literal(run.label)
         _draw_training(training, run.episodes[column], run.episodes["return"], colour, label)
         x, alone = run.evaluations[column], len(runs) == 1
-        evaluation.plot(
-            x, run.evaluations["mean_return"], ".-", color=colour, label="mean" if alone else None
-        )
+        evaluation.plot(x, run.evaluations["mean_return"], ".-", color=colour, label="mean" if alone else None)
         if alone:
             evaluation.plot(x, run.evaluations["best_return"], ":", color="C1", label="best episode")
     training.set(title="training episodes (mean, and 10–90%)", ylabel="return")
@@ -70,9 +68,7 @@ def _literal(text: str) -> str:
 def _read_table(path: Path) -> dict[str, np.ndarray]:
     names = COLUMNS[path.name].split(",")
     try:
-        lines = [
-            line.replace('"', "") for line in path.read_text("utf-8-sig").splitlines() if line.strip(", \t")
-        ]
+        lines = [line.replace('"', "") for line in path.read_text("utf-8-sig").splitlines() if line.strip(", \t")]
         if [name.strip() for name in lines[0].split(",")] != names:
             raise ValueError(f"its header is not {COLUMNS[path.name]}")
         if lines[-1].count(",") < len(names) - 1 or lines[-1].endswith((",", "-", "e")):

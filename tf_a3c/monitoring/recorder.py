@@ -36,9 +36,7 @@ class Recorder:
         self._recent_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._since_event, self._returns_since_event = News(), (0, 0.0, 0)
         self._last_event = self._ledger.seconds
-        self._history = collections.deque(
-            [(self._ledger.seconds, self._ledger.steps, self._ledger.progress())], 100
-        )
+        self._history = collections.deque([(self._ledger.seconds, self._ledger.steps, self._ledger.progress())], 100)
         self._said_cut = False
 
     def record(self, news: News) -> None:
@@ -85,9 +83,7 @@ class Recorder:
         count, total, length = self._returns_since_event
         if count:
             values.update({"episodes/return": total / count, "episodes/length": length / count})
-        self._events.scalars(
-            self._ledger.steps, {**values, "train/steps_per_second": self.status().steps_per_second}
-        )
+        self._events.scalars(self._ledger.steps, {**values, "train/steps_per_second": self.status().steps_per_second})
         self._since_event, self._returns_since_event, self._last_event = (
             News(),
             (0, 0.0, 0),
@@ -102,9 +98,7 @@ class Recorder:
         elapsed, stepped, advanced = (new - old for new, old in zip(now, self._history[0]))
         recent = statistics.fmean(self._recent_returns) if self._recent_returns else None
         left = (1 - progress) * elapsed / advanced if advanced > 0 else None
-        return Status(
-            steps, seconds, progress, left, stepped / elapsed if elapsed else 0, recent, self._eval_return
-        )
+        return Status(steps, seconds, progress, left, stepped / elapsed if elapsed else 0, recent, self._eval_return)
 
     def get_state(self) -> dict[str, Any]:
         return {

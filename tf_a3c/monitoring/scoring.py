@@ -53,9 +53,7 @@ class _Episodes:
         starts = [batch.reset(which, seed) for which, seed in enumerate(seeds)]
         everything = np.ones(task.actions.options, bool)
         self._observations = np.array([observation for observation, _ in starts])
-        self._masks: np.ndarray | None = np.array(
-            [everything if mask is None else mask for _, mask in starts]
-        )
+        self._masks: np.ndarray | None = np.array([everything if mask is None else mask for _, mask in starts])
         self._memory = np.zeros((len(seeds), policy.memory_size), np.float32)
         self._actions = np.full((len(seeds), task.actions.width), np.nan)
         self._totals, self._repeats = np.zeros(len(seeds)), np.zeros(len(seeds), int)

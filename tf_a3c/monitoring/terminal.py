@@ -31,9 +31,7 @@ class Status:
         fields = [f"{self.progress:4.0%}", f"{self.steps:,} steps"]
         fields += [f"{name} {readable(value)}" for name, value in returns if value is not None]
         fields.append(f"{self.steps_per_second:,.0f} steps/s")
-        return "  ".join(
-            fields if self.seconds_left is None else [*fields, f"{clock(self.seconds_left)} left"]
-        )
+        return "  ".join(fields if self.seconds_left is None else [*fields, f"{clock(self.seconds_left)} left"])
 
 
 def readable(value: float) -> str:

@@ -72,9 +72,7 @@ class Watcher:
         value = snapshot.return_scaling @ [1, float(local.critic(local.features(observations, memory)[0])[0])]
         fields = [f"value {value:.3g}"]
         for options in layout.option_slices:
-            odds = np.exp(outputs[options] - outputs[options].max()) * (
-                1 if masks is None else masks[0, options]
-            )
+            odds = np.exp(outputs[options] - outputs[options].max()) * (1 if masks is None else masks[0, options])
             fields.append("probabilities " + " ".join(f"{p:.2f}" for p in odds / (odds.sum() or 1)))
         if layout.amounts:
             means = choosing.greedy(layout, outputs[None], masks)[0, len(layout.choices) :]
@@ -83,14 +81,10 @@ class Watcher:
 
     def _picture(self, observation: np.ndarray) -> Text:
         if not self._workshop.task.observations.images:
-            return Text(
-                "sees " + np.array2string(observation, 200, precision=2, threshold=24, suppress_small=True)
-            )
+            return Text("sees " + np.array2string(observation, 200, precision=2, threshold=24, suppress_small=True))
         columns, rows = shutil.get_terminal_size()
         side = max(2, min(observation.shape[1], columns, 2 * (rows - 6))) // 2 * 2
-        pixels = np.asarray(
-            Image.fromarray(observation[-1]).convert("RGB").resize((side, side), Image.Resampling.BOX)
-        )
+        pixels = np.asarray(Image.fromarray(observation[-1]).convert("RGB").resize((side, side), Image.Resampling.BOX))
         picture = Text(no_wrap=True)
         for upper, lower in zip(pixels[::2].tolist(), pixels[1::2].tolist()):  # A character is two pixels.
             for top, bottom in zip(upper, lower):

@@ -16,8 +16,9 @@ from tf_a3c.runtimes.processes import Child, ProcessBatch
 from tf_a3c.runtimes.timeouts import TimedBatch
 
 
-def open_batch(config: Config, make_env: EnvMaker, task: Task, indices: Sequence[int]) -> Batch:
-    if config.runtime == "processes":
+def open_batch(config: Config, make_env: EnvMaker, task: Task, remote: bool, indices: Sequence[int]) -> Batch:
+    # A remote worker is a process that may crash already, but only another process can time it.
+    if config.runtime != "threads" and (not remote or config.env_timeout):
         return ProcessBatch(make_env, task, indices, config.env_timeout)
     if config.env_timeout:
         return TimedBatch(make_env, task, indices, config.env_timeout)
@@ -30,9 +31,7 @@ def call_in_child(timeout: float | None, function: Callable[..., Any], *argument
         with contextlib.closing(Child(timeout, functools.partial, function, *arguments)) as child:
             return child.call("__call__")
     except EnvFailure as failure:
-        raise UsageError(
-            f"on its first steps the environment {failure.cause}. Mend it, then train."
-        ) from None
+        raise UsageError(f"on its first steps the environment {failure.cause}. Mend it, then train.") from None
 
 
 def call_in_thread(timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:

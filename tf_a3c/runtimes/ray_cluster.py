@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,10 +39,15 @@ def connect(config: Config) -> Iterator[None]:
             local = {"address": "local", "include_dashboard": False, "object_store_memory": 2**28}
             where = {"address": config.ray_address} if config.ray_address else local
             undo.callback(ray.shutdown)
+            on_sigterm, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
             try:
                 ray.init(**where, log_to_driver=False, logging_level=logging.ERROR)
             except Exception as error:
                 raise UsageError(f"cannot reach Ray ({one_line(error)}). Check --ray_address.") from error
+            finally:  # Ray's own handler would exit without saving.
+                sys.excepthook = on_exception
+                if threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, on_sigterm)
         yield
 
 

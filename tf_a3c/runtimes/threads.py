@@ -148,7 +148,7 @@ class SeededSchedule:
                     try:
                         self._between_steps()
                         if not self._stop.is_set():
-                            self._workers[self._rng.integers(len(self._workers))].step()
+                            self._workers[int(self._rng.integers(len(self._workers)))].step()
                     finally:
                         self._stepping.release()
                     self.unpaused.wait()

@@ -20,9 +20,7 @@ def timed_out(seconds: float) -> EnvFailure:
 
 
 class TimedBatch:
-    def __init__(
-        self, make_env: Callable[[int], gym.Env], task: Task, indices: Sequence[int], seconds: float
-    ) -> None:
+    def __init__(self, make_env: Callable[[int], gym.Env], task: Task, indices: Sequence[int], seconds: float) -> None:
         self._seconds = seconds
         self._requests: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -31,9 +29,7 @@ class TimedBatch:
         self._thread = threading.Thread(target=self._serve, name="environments", daemon=True)
         self._thread.start()
         try:
-            self._batch = self._call(
-                lambda: LocalBatch(make_env, task, indices, self._restart_timer), timed=False
-            )
+            self._batch = self._call(lambda: LocalBatch(make_env, task, indices, self._restart_timer), timed=False)
         except EnvFailure:
             self.close()
             raise

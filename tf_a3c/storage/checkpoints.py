@@ -47,9 +47,7 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> tuple[Path, dict[s
         except Exception as error:  # Damage can surface from zipfile, NumPy or JSON, as almost anything.
             warn(f"the checkpoint {path} is damaged ({one_line(error)}). Using the one before it.")
     if paths:
-        raise UsageError(
-            f"every checkpoint in {folder} is damaged. Start a new run with --init_from={folder.parent}."
-        )
+        raise UsageError(f"every checkpoint in {folder} is damaged. Start a new run with --init_from={folder.parent}.")
     return None
 
 
@@ -72,6 +70,4 @@ def _load(path: Path) -> dict[str, Any]:
             raise UsageError(
                 f"{path} has checkpoint format {version}; this tf_a3c reads up to {FORMAT_VERSION}. Upgrade tf_a3c."
             )
-        return json.loads(
-            text, object_hook=lambda node: archive[node["__array__"]] if "__array__" in node else node
-        )
+        return json.loads(text, object_hook=lambda node: archive[node["__array__"]] if "__array__" in node else node)

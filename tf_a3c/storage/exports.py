@@ -20,9 +20,7 @@ from tf_a3c.storage import atomic
 from tf_a3c.storage.saved_policy import FORMAT_VERSION, GROUP
 
 
-def write(
-    folder: Path, networks: Networks, snapshot: Snapshot, settings: dict[str, Any], score: float | None
-) -> None:
+def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: dict[str, Any], score: float | None) -> None:
     """`settings` are the ones that apply to this run, and `score` is the snapshot's evaluation mean."""
     description = json.dumps(_describe(networks, snapshot, settings, score), indent=2)
     parts = networks.layout.split(snapshot.weights)

@@ -31,9 +31,7 @@ class RunFolder:
             self._lock = filelock.FileLock(self.path / ".lock", thread_local=False)
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
-            raise UsageError(
-                f"another run is writing to {run_dir}. Stop it, or choose another --run_dir."
-            ) from None
+            raise UsageError(f"another run is writing to {run_dir}. Stop it, or choose another --run_dir.") from None
         except OSError as error:
             raise UsageError(
                 f"cannot write to {run_dir or 'runs/'}: {error.strerror}. Choose another --run_dir."
@@ -43,9 +41,7 @@ class RunFolder:
         if in_the_way and not (resume and self.holds_run):
             self.close()
             if self.holds_run:
-                raise UsageError(
-                    f"{self.path} already holds a run. Add --resume, or choose another --run_dir."
-                )
+                raise UsageError(f"{self.path} already holds a run. Add --resume, or choose another --run_dir.")
             raise UsageError(f"{self.path / in_the_way[0]} would be overwritten. Choose another --run_dir.")
 
     def remove_partial_files(self) -> None:
@@ -87,9 +83,7 @@ class Table:
 
     def append(self, rows: Iterable[Iterable[Any]]) -> None:
         """Rows that a full disk refuses are kept for the next call."""
-        lines = (
-            ",".join(f"{v:.10g}" if isinstance(v, float) else str(v) for v in row) + "\n" for row in rows
-        )
+        lines = (",".join(f"{v:.10g}" if isinstance(v, float) else str(v) for v in row) + "\n" for row in rows)
         self._unwritten += "".join(lines).encode()
         while self._unwritten:
             written = self._file.write(self._unwritten)

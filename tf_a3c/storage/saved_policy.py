@@ -67,18 +67,12 @@ def read(path: Path, head: str = "actor") -> SavedPolicy:
     except UsageError:
         raise
     except Exception as error:  # Damage can surface from HDF5, JSON or Gymnasium, as almost anything.
-        raise UsageError(
-            f"{path} is not a whole .h5 model ({one_line(error)}). Copy or export it again."
-        ) from None
+        raise UsageError(f"{path} is not a whole .h5 model ({one_line(error)}). Copy or export it again.") from None
 
 
 def _read(path: Path, file: h5py.File, head: str) -> SavedPolicy:
     if GROUP not in file:
-        what = (
-            "a Keras model that tf_a3c did not export"
-            if "model_weights" in file
-            else "weights without a model"
-        )
+        what = "a Keras model that tf_a3c did not export" if "model_weights" in file else "weights without a model"
         raise UsageError(f"{path} holds {what}. Give the actor.h5 from a run's best/ or export/.")
     group = file[GROUP]
     description = json.loads(group.attrs["description"])
@@ -91,9 +85,7 @@ def _read(path: Path, file: h5py.File, head: str) -> SavedPolicy:
         raise UsageError(f"{path} is the {group.attrs['head']}. Give the {head}.h5 beside it.")
     _refuse_code(path, json.loads(file.attrs["model_config"]))
 
-    observations = ObservationLayout(
-        spaces.from_json(description["observation_space"]), description["images"]
-    )
+    observations = ObservationLayout(spaces.from_json(description["observation_space"]), description["images"])
     task = Task(observations, ActionLayout(spaces.from_json(description["action_space"])))
     parts = {}
     for part, shapes in description["shapes"].items():
@@ -137,9 +129,7 @@ def _refuse_code(path: Path, node: Any) -> None:
     if isinstance(node, dict):
         foreign = not str(node.get("module") or "keras").startswith("keras")
         if foreign or node.get("class_name") in ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"):
-            raise UsageError(
-                f"{path} contains code ({node.get('class_name')}), which is never run. Export it again."
-            )
+            raise UsageError(f"{path} contains code ({node.get('class_name')}), which is never run. Export it again.")
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         _refuse_code(path, child)
 

@@ -1,0 +1,72 @@
+"""Run only by test_ray.py, inside its namespace."""
+
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+import tf_a3c
+from tests import toys
+from tests.helpers import last_weights, rows
+from tests.runtimes.test_supervision import SlowReset
+from tf_a3c.config.settings import Config
+from tf_a3c.runtimes import ray_cluster
+
+RAY = {"runtime": "ray", "envs_per_worker": 1, "t_max": 8}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_route_out():
+    with open("/proc/net/route") as routes:
+        assert len(routes.readlines()) <= 1 and "eth0" not in dict(socket.if_nameindex()).values()
+
+
+def test_train_starts_its_own_ray_counts_exactly_and_leaves_nothing(train, tmp_path):
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    (logs := tmp_path / "logs").mkdir()
+    summary = train("tests.toys:Counted", env_kwargs={"folder": str(logs)}, max_steps=300, **RAY).summary
+    texts = [path.read_text() for path in logs.iterdir()]
+    assert 300 <= sum(text.count(".") for text in texts) == summary["steps"] <= 300 + 2 * 8
+    assert all(text.endswith("closed") for text in texts)
+    assert not ray.is_initialized() and signal.getsignal(signal.SIGTERM) == handler
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster.connect(Config()):
+        yield
+
+
+def test_a_resumed_run_on_ray_equals_a_straight_one_on_threads(train, cluster):
+    class InACell(toys.Drift):
+        pass
+
+    exact = {**RAY, "deterministic": True, "anneal_lr": False}
+    straight = train(InACell, max_steps=400, **{**exact, "runtime": "threads"}).run_dir
+    stopped = train(InACell, max_steps=170, **exact).run_dir
+    tf_a3c.train(InACell, run_dir=stopped, resume=True, max_steps=400)
+    np.testing.assert_array_equal(last_weights(stopped), last_weights(straight))
+
+
+def test_others_go_on_while_one_resets(train, cluster, tmp_path):
+    result = train(SlowReset, env_kwargs={"signal_file": str(tmp_path / "go")}, max_steps=1500, **RAY)
+    assert {row["worker"] for row in rows(result.run_dir)[:300]} == {0}
+
+
+@pytest.mark.parametrize(("fault", "timeout", "said"), [("exit", None, "was lost"), ("hang_with_gil", 2, "longer")])
+def test_a_lost_or_hung_worker_is_replaced(train, cluster, tmp_path, fault, timeout, said):
+    env_kwargs = {"fault": fault, "where": 0, "once": str(tmp_path / "once")}
+    result = train(toys.Faulty, env_kwargs=env_kwargs, workers=1, env_timeout=timeout, max_episodes=10, **RAY)
+    assert said in (result.run_dir / "log.txt").read_text() and result.summary["episodes"] == 10
+
+
+def test_a_nan_ends_the_run_in_one_line(train, cluster):
+    with pytest.raises(tf_a3c.RunError, match=r"^worker 0, step \d+: the environment returned a reward of nan"):
+        train(toys.Faulty, env_kwargs={"fault": "nan_reward", "where": 0}, workers=1, **RAY)
+
+
+def test_one_instance_a_process(train, cluster):
+    assert train(toys.Solitary, workers=1, eval_episodes=2, max_steps=50, **RAY).summary["best_eval_return"] == 1

@@ -1,0 +1,17 @@
+"""Wrappers that presets name."""
+
+import gymnasium as gym
+import numpy as np
+
+
+class HideVelocities(gym.ObservationWrapper):
+    """Keeps every second observation. On CartPole those are the positions, so a policy needs memory."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        assert isinstance(space, gym.spaces.Box), "HideVelocities needs a Box of observations"
+        self.observation_space = gym.spaces.Box(space.low[::2], space.high[::2])
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[::2]
