@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measuring import header, row, run_python, score, spread, trained
 
-_CHAIN = "--env=benchmarks.tasks:Chain --max_steps=3e5"
+_CHAIN = "--env=benchmarks.tasks:Chain --t_max=28 --max_steps=2e5"
 # Name: flags, seeds.
 TASKS = {
     "pendulum": ("--env=Pendulum-v1 --workers=8", 5),
@@ -21,7 +21,7 @@ TASKS = {
     "mountain_car_continuous": ("--preset=mountain_car_continuous", 3),
     "cartpole_no_velocity": ("--preset=cartpole_no_velocity --lstm", 3),
     "chain": (_CHAIN, 5),
-    "chain_noisy": (f"{_CHAIN} --noisy", 5),
+    "chain_noisy": (f"{_CHAIN} --noisy --noise_scale=30", 5),
 }
 
 _KERAS_ALONE = """

@@ -56,16 +56,15 @@ class Watch(BaseCallback):
         if self.flags.target is not None and self.num_timesteps >= self._due:
             started, self._due = time.monotonic(), self._due + EVALUATION_STEPS[self.flags.algo]
             first = 10**6 * (self.flags.seed + 1)
-            self.reached = all(
-                self._score(seed, episodes) >= self.flags.target
-                for seed, episodes in ((first, 20), (first + self.num_timesteps, 50))
-            )
+            returns, target = self._returns(first, 20), self.flags.target
+            near = returns.mean() + returns.std() / 20**0.5 >= target
+            self.reached = bool(near and self._returns(first + self.num_timesteps, 50).mean() >= target)
             self.scoring_seconds += time.monotonic() - started
 
     def _on_step(self) -> bool:
         return not self.reached and self.seconds() < self.flags.seconds
 
-    def _score(self, seed: int, episodes: int) -> float:
+    def _returns(self, seed: int, episodes: int) -> np.ndarray:
         envs, normalizer = gym.make_vec(self.flags.env, episodes, "sync"), self.model.get_vec_normalize_env()
         observations: Any = envs.reset(seed=seed)[0]
         totals, playing = np.zeros(episodes), np.ones(episodes, bool)
@@ -74,7 +73,7 @@ class Watch(BaseCallback):
             observations, rewards, terminated, truncated, _ = envs.step(self.model.predict(seen, deterministic=True)[0])
             totals += rewards * playing
             playing &= ~(terminated | truncated)
-        return float(totals.mean())
+        return totals
 
 
 def make_envs(flags: argparse.Namespace, count: int) -> Any:

@@ -60,7 +60,7 @@ def test_concurrent_pushes_lose_no_update():
 
 
 def test_more_workers_add_no_slots_and_no_traces():
-    store = make_store()
+    store = make_store(normalize_returns=False)
     workshop = Workshop(Actors(store.networks), plan(toys.Match).make_env, lambda: False)
     slots = list(map(id, store.optimizer.keras_optimizer.variables))
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

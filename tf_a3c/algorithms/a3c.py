@@ -64,7 +64,7 @@ def gradient(local: LocalCopy, rollout: Rollout, return_scaling: Tensor) -> tupl
             else:  # R ← r + γR, from V(s; θ′v) at the rollout's end
                 targets = returns.lambda_returns(rollout.rewards, discounts, truncated, next_values, config.gae_lambda)
                 advantages = targets - values  # R − V(s; θ′v)
-            advantages = standardise(advantages) if config.normalize_advantages else advantages / std
+            advantages = standardise(advantages, rollout.rewards) if config.normalize_advantages else advantages / std
 
         policy_loss = total(policy_gradient_loss(log_probs, advantages))  # dθ
         entropy_loss = -total(policy.entropy())
@@ -90,5 +90,11 @@ def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
     return -log_probs * tf.stop_gradient(tf.ensure_shape(advantages, log_probs.shape))
 
 
-def standardise(advantages: Tensor) -> Tensor:
-    return (advantages - tf.reduce_mean(advantages)) / (tf.math.reduce_std(advantages) + 1e-8)
+def standardise(advantages: Tensor, rewards: Tensor) -> Tensor:
+    """To mean 0 and about unit size.
+
+    Where every step pays the same, advantages are only the critic's noise. The floor keeps that from
+    being magnified until it drowns the entropy bonus.
+    """
+    floor = 0.5 * tf.abs(tf.reduce_mean(rewards)) + 1e-8
+    return (advantages - tf.reduce_mean(advantages)) / tf.maximum(tf.math.reduce_std(advantages), floor)

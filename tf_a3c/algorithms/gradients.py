@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_a3c.experience.moments import Moments
+from tf_a3c.experience.moments import UNSCALED, Moments, guess_returns
 from tf_a3c.experience.records import Report, Rollout, Snapshot
 from tf_a3c.models.backend import Compiled, Tensor, specs_like, tf
 from tf_a3c.models.local_copy import LocalCopy
@@ -26,14 +26,18 @@ class RolloutGradient:
         self.compiled = Compiled(self._trace, specs_like(*example), networks.large, xla=networks.plain)
         self.compiled(*example)
 
-    def __call__(self, snapshot: Snapshot, rollout: Rollout, report: Report) -> np.ndarray:
+    def __call__(self, snapshot: Snapshot, rollout: Rollout, report: Report) -> np.ndarray | None:
         """The flat gradient. Losses and the returns' moments go into `report`."""
+        config = self._networks.config
+        if config.normalize_returns and snapshot.return_scaling.tolist() == UNSCALED:
+            report.return_moments = guess_returns(rollout.rewards, rollout.terminated, config.gamma)
+            return None  # A run's first rollouts only set the scales.
         gradient, figures = self.compiled(
             snapshot.weights, snapshot.observation_scaling, snapshot.return_scaling, *rollout
         )
         mean, variance, *statistics = figures.tolist()
         report.statistics = dict(zip(self._names, statistics))
-        if self._networks.config.normalize_returns:
+        if config.normalize_returns:
             shift, scale = snapshot.return_scaling.tolist()
             report.return_moments = Moments(rollout.rewards.size, shift + scale * mean, scale**2 * variance)
         return gradient

@@ -79,7 +79,7 @@ def _defaults(asked: Config, kind: Kind, chosen: dict[str, Any]) -> dict[str, An
     if kind.time_limit:
         values["eval_max_steps"] = kind.time_limit
     if kind.continuous:
-        values.update(gamma=0.97, entropy_beta=0.0)
+        values.update(gamma=0.95, entropy_beta=0.0, actor_lr=1.5e-3, critic_lr=3e-3)
     if asked.lstm:
         values.update(hidden_sizes=(64,))
 

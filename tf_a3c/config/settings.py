@@ -72,7 +72,7 @@ class Config(EnvSettings):
     lstm: bool = option(False, switch, "Give the policy a memory.", "a3c")
     lstm_size: int = option(64, count(1, 4096), "Units in the LSTM.", "lstm")
     initial_std: float = option(
-        0.5, real(0.01, 100), "The Gaussian policy's first σ, in half-ranges of the action.", "gaussian"
+        1.0, real(0.01, 100), "The Gaussian policy's first σ, in half-ranges of the action.", "gaussian"
     )
     state_dependent_std: bool = option(False, switch, "The actor computes σ for each state.", "gaussian")
 
@@ -108,7 +108,7 @@ class Config(EnvSettings):
 
     # Evaluation.
     eval_episodes: int = option(20, count(0, 10_000), "Episodes per evaluation; 0 turns evaluation off.")
-    eval_share: float = option(0.1, real(0, 1, above=True), "Evaluation steps per training step, at most.")
+    eval_share: float = option(0.2, real(0, 1, above=True), "Evaluation steps per training step, at most.")
     eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.", "a3c")
     eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")
     eval_stuck_steps: int = option(0, count(0), "It is also cut after this many identical actions in a row; 0 never.")

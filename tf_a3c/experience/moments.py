@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 OBSERVATION_CLIP = 10.0  # Standardised observations are cut off at this many σ.
+UNSCALED = [0.0, 1.0]  # The returns' scaling while nothing is known of them.
 _RETURN_MEMORY = 200  # Returns drift as the policy improves, so their moments follow the recent updates.
 _SMALLEST_PIXEL_STD = 8.0
 
@@ -36,6 +37,17 @@ def merge_returns(moments: Moments, of_one_update: Moments) -> Moments:
     return moments.merge(of_one_update, _RETURN_MEMORY * of_one_update.count)
 
 
+def guess_returns(rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> Moments:
+    """The returns' moments if such steps went on: a start for values that is already about right.
+
+    A critic that has to climb there from 0 does it fastest where its inputs are large, and the actor
+    would take that slope for a preference.
+    """
+    survival, rewards = gamma * (1 - terminated.mean()), rewards.astype(np.float64)
+    mean = rewards.mean() / max(1 - survival, 1e-3)
+    return Moments(rewards.size, float(mean), float(np.square(rewards).mean() / max(1 - survival**2, 1e-3)))
+
+
 def observation_scaling(moments: Moments, measured: np.ndarray, images: bool) -> np.ndarray:
     """[2, ...]: the networks read (observation − row 0) × row 1."""
     scaling = np.empty((2, *moments.mean.shape), np.float32)
@@ -53,5 +65,5 @@ def observation_scaling(moments: Moments, measured: np.ndarray, images: bool) ->
 def return_scaling(moments: Moments) -> np.ndarray:
     """[2]: a value is item 0 + item 1 × the network's output."""
     if not moments.count:
-        return np.array([0, 1], np.float32)
+        return np.array(UNSCALED, np.float32)
     return np.array([moments.mean, (moments.variance + 1e-6 * moments.mean**2 + 1e-12) ** 0.5], np.float32)

@@ -72,12 +72,14 @@ class Evaluator:
             scores = self._score(snapshot, [config.seed, 1], config.eval_episodes, stopping)
             if scores is None:
                 return
-            steps, confirmed = scores.steps, False
-            if config.target_return is not None and scores.mean >= config.target_return and not self._stop.is_set():
+            steps, confirmed, target = scores.steps, False, config.target_return
+            # Those starts may be lucky or unlucky, so near the target only fresh ones decide.
+            if target is not None and scores.mean + scores.standard_error >= target and not self._stop.is_set():
                 episodes = max(CONFIRMING_EPISODES, config.eval_episodes)
                 fresh = self._score(snapshot, [config.seed, 2, snapshot.version], episodes, stopping)
-                confirmed = fresh is not None and fresh.mean >= config.target_return
                 steps += fresh.steps if fresh else 0
+                if fresh and fresh.mean >= target:
+                    scores, confirmed = fresh, True
         except EnvFailure as failure:
             self._recover(failure, snapshot)
             return

@@ -24,6 +24,10 @@ class Scores:
     def mean(self) -> float:
         return float(np.mean(self.returns))
 
+    @property
+    def standard_error(self) -> float:
+        return float(np.std(self.returns)) / len(self.returns) ** 0.5
+
 
 def score(
     batch: Batch, size: int, policy: Policy, task: Task, seeds: list[int], config: Config,
