@@ -1,6 +1,9 @@
 """From the flags that were given to a checked plan. All that can be refused without a model is refused here."""
 
+import contextlib
 import dataclasses
+import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +15,22 @@ from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.probe import Probe, probe
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
+from tf_a3c.experience import replay
 from tf_a3c.runtimes import placement
 from tf_a3c.storage import checkpoints, warm_start
 from tf_a3c.storage.saved_policy import SavedPolicy
 
 _PROBE_STEPS = 10
+_OTHER_BYTES = 10**9
 _BUILDING_SECONDS = 30  # What a first look may take beyond --env_timeout for each step and reset.
 _NETWORKS = ("mlp", "nips", "nature", "small")
 _NOT_SAVED = ("run_dir", "resume")
 # These decide the shapes of the weights and the optimizer's slots, or what they mean.
 _FIXED_ON_RESUME = (
-    "algo", "network", "hidden_sizes", "activation", "lstm", "lstm_size", "noisy", "state_dependent_std",
-    "optimizer", "frame_size", "frame_stack", "grayscale", "normalize_observations", "normalize_returns",
+    "algo", "network", "hidden_sizes", "activation", "lstm", "lstm_size", "noisy", "state_dependent_std", "dueling",
+    "optimizer", "centered", "frame_size", "frame_stack", "grayscale", "normalize_observations", "normalize_returns",
 )  # fmt: skip
+_SHAPING_REPLAY = ("workers", "envs_per_worker", "replay_size", "prioritized", "priority_kind")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +65,8 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
     config = dataclasses.replace(config, sticky_actions=make_env.settings.sticky_actions)
     if config.network in _NETWORKS[1:] and not kind.images:
         raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
+    if config.has_replay:
+        _require_memory(replay.bytes_needed(config, found.task), config)
     if start:
         start.require_fit(found.task, as_text(config.env))
     if checkpoint:
@@ -74,8 +82,10 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
 
 def identity(config: Config, task: Task) -> dict[str, Any]:
     """What a checkpoint and the run that resumes it must have in common."""
+    saves_replay = config.has_replay and config.save_replay
     return {
         "flags": {name: as_text(getattr(config, name)) for name in _FIXED_ON_RESUME},
+        "replay": {name: getattr(config, name) for name in _SHAPING_REPLAY} if saves_replay else None,
         "observations": list(task.observations.shape),
         "actions": spaces.to_json(task.actions.space),
     }
@@ -88,12 +98,31 @@ def _look(asked: Config, make_env: EnvMaker, steps: int) -> Probe:
     return placement.call_in_thread(timeout, probe, make_env, steps) if timeout else probe(make_env, steps)
 
 
+def _require_memory(needed: int, config: Config) -> None:
+    """Pages are claimed only as they fill, so without this the run would be killed hours in."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if needed + _OTHER_BYTES > min(limits) and not config.ray_address:
+        raise UsageError(
+            f"--replay_size={config.replay_size} needs {needed / 1e9:,.1f} GB beside TensorFlow's 1, and this "
+            f"machine has {min(limits) / 1e9:,.1f} GB. Lower it."
+        )
+
+
 def _require_same_model(saved: dict[str, Any], now: dict[str, Any]) -> None:
     for name, value in saved["flags"].items():
         if now["flags"][name] != value:
             raise UsageError(
                 f"--{name}={now['flags'][name]} would change the saved weights' shape or meaning. "
                 f"Keep --{name}={value}, or start a new run."
+            )
+    for name, value in (saved["replay"] or {}).items():
+        if now["replay"] and now["replay"][name] != value:
+            raise UsageError(
+                f"the saved replay memory needs --{name}={as_text(value)}. Keep that, or drop it with --nosave_replay."
             )
     for what in ("observations", "actions"):
         if saved[what] != now[what]:

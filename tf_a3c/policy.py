@@ -13,6 +13,7 @@ from tf_a3c.config.values import as_text
 from tf_a3c.envs import probe
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.errors import UsageError, one_line
+from tf_a3c.experience import exploration
 from tf_a3c.models import choosing
 from tf_a3c.models.numpy_actor import NumpyActor
 from tf_a3c.storage import saved_policy
@@ -40,7 +41,7 @@ class Policy:
 
     def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
         """An action for `env.step`: the greedy one, or with `sample` a draw from the policy."""
-        layout = self._task.actions
+        layout, description = self._task.actions, self._saved.description
         try:
             encoded = self._task.observations.encode(observation)[None]
         except ValueError as error:
@@ -49,9 +50,14 @@ class Policy:
             raise
         outputs, self._memory = self._forward(encoded, self._memory)
         masks = None if mask is None else layout.encode_mask(mask)[None]
-        if sample:
+        if sample and description["algo"] == "a3c":
             return layout.decode(choosing.sample(layout, self._rng, outputs, masks))[0]
-        return layout.decode(choosing.greedy(layout, outputs, masks))[0]
+        actions = choosing.greedy(layout, outputs, masks)
+        if sample:
+            if description["algo"] == "ddpg":
+                raise UsageError("a ddpg policy is deterministic, so there is nothing to sample. Drop --sample.")
+            exploration.randomise(actions, layout.options, masks, description["eval_epsilon"], self._rng)
+        return layout.decode(actions)[0]
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """A new environment with the wrappers and preprocessing of training."""

@@ -25,7 +25,8 @@ from tf_a3c.monitoring.recorder import Recorder
 from tf_a3c.monitoring.terminal import Terminal, clock, readable
 from tf_a3c.planning import Plan
 from tf_a3c.runtimes import ray_cluster
-from tf_a3c.runtimes.threads import FreeSchedule, Runnable, SeededSchedule, Threads
+from tf_a3c.runtimes.schedules import FreeSchedule, SeededSchedule
+from tf_a3c.runtimes.threads import Runnable, Threads
 from tf_a3c.saving import Saver
 from tf_a3c.storage import atomic, checkpoints, warm_start
 from tf_a3c.store import Store
@@ -89,7 +90,8 @@ class Run:
 
         indices = range(config.workers)
         if not config.deterministic:
-            return FreeSchedule([build(index, self._store) for index in indices], self._stop, self._start_clock)
+            free = [build(index, self._store) for index in indices]
+            return FreeSchedule(free, self._stop, self._start_clock, config.has_replay and config.save_replay)
         lagging: list[Any] = [workers.LaggingWorker(self._store, functools.partial(build, i)) for i in indices]
         evaluate = self._evaluator.evaluate_if_due if config.eval_episodes else lambda: None
         return SeededSchedule(lagging, self._stop, self._start_clock, np.random.default_rng([config.seed, 3]), evaluate)

@@ -1,4 +1,4 @@
-"""The global scope: the Keras actor and critic, the optimizer that all workers share, and the normalisers."""
+"""The global scope: the Keras actor and critic, the optimizer that all workers share, normalisers and targets."""
 
 import dataclasses
 import math
@@ -23,6 +23,7 @@ class Store:
         self._config, self._observations = networks.config, networks.task.observations
         zeros = np.zeros(self._observations.shape)
         self._observation_moments, self._return_moments = Moments(0, zeros, zeros), Moments(0, 0.0, 0.0)
+        self._target: list[np.ndarray] | None = None
         self._publish(networks.get_weights())
 
     def pull(self) -> Snapshot:
@@ -43,6 +44,7 @@ class Store:
             if report.return_moments:
                 self._return_moments = moments.merge_returns(self._return_moments, report.return_moments)
             self.ledger.record(report, updated=gradient is not None)
+            self._move_target(weights)
             self._publish(self._snapshot.weights if weights is None else weights)
             return self._snapshot
 
@@ -63,6 +65,7 @@ class Store:
         with self.lock:
             return {
                 "weights": self._snapshot.weights,
+                "target": self._target,
                 "optimizer": self.optimizer.get_state(),
                 "observation_moments": dataclasses.asdict(self._observation_moments),
                 "return_moments": dataclasses.asdict(self._return_moments),
@@ -72,21 +75,33 @@ class Store:
     def set_state(self, state: dict[str, Any]) -> None:
         self.optimizer.set_state(state["optimizer"])
         self.ledger.set_state(state["ledger"])
+        self._target = state["target"]
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
     def _apply(self, gradient: np.ndarray) -> np.ndarray:
-        config = self._config
-        spent = self.ledger.progress(timed=not config.deterministic) if config.anneal_lr else 0.0
-        return self.optimizer.apply(gradient, 1 - spent)
+        return self.optimizer.apply(gradient, 1 - self._snapshot.progress if self._config.anneal_lr else 1.0)
+
+    def _move_target(self, new_weights: np.ndarray | None) -> None:
+        """Softly at each update, or by a copy whenever the global step count passes a multiple."""
+        config, before = self._config, self._snapshot
+        if self._target is None:
+            return
+        online = [before.weights if new_weights is None else new_weights, moments.return_scaling(self._return_moments)]
+        if config.learns_q:
+            if self.ledger.steps // config.target_steps > before.steps // config.target_steps:
+                self._target = online
+        elif new_weights is not None:
+            self._target = [old + config.tau * (new - old) for old, new in zip(self._target, online)]
 
     def _publish(self, weights: np.ndarray) -> None:
-        observations = self._observations
+        observations, ledger = self._observations, self.ledger
+        scaling = moments.observation_scaling(self._observation_moments, observations.measured, observations.images)
+        return_scaling = moments.return_scaling(self._return_moments)
+        if self._config.has_target and not ledger.updates:  # Until learning starts, it is the online network.
+            self._target = [weights, return_scaling]
+        progress = ledger.progress(timed=not self._config.deterministic)
         self._snapshot = Snapshot(
-            weights,
-            moments.observation_scaling(self._observation_moments, observations.measured, observations.images),
-            moments.return_scaling(self._return_moments),
-            self.ledger.updates,
-            self.ledger.steps,
+            weights, scaling, return_scaling, ledger.updates, ledger.steps, progress, self._target
         )
 
     def _refuse_non_finite(self, gradient: np.ndarray, report: Report) -> None:

@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from tf_a3c.algorithms import a3c
-from tf_a3c.algorithms.gradients import RolloutGradient
+from tf_a3c.algorithms import a3c, async_q, ddpg, dqn
+from tf_a3c.algorithms.gradients import Gradient
+from tf_a3c.algorithms.kit import Kit
 from tf_a3c.config.settings import Config
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
+from tf_a3c.experience import exploration
 from tf_a3c.experience.collector import Collector
 from tf_a3c.experience.records import Report, Snapshot, StoreHandle
+from tf_a3c.experience.replay import Replay
 from tf_a3c.models import backend, choosing
 from tf_a3c.models.acting import Actors, Policy
 from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.threads import Runnable
 from tf_a3c.runtimes.turns import Turns
+
+_ALGORITHMS = {"a3c": a3c, "q1": async_q, "sarsa1": async_q, "qn": async_q, "dqn": dqn, "ddpg": ddpg}
 
 
 class Workshop:
@@ -29,26 +34,54 @@ class Workshop:
         self.actors, self.stopping = actors, stopping
         self.config, self.task = actors.networks.config, actors.networks.task
         self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task, remote)
-        self.gradient = RolloutGradient(actors.networks, a3c.gradient)
+        self.algorithm: Any = _ALGORITHMS[self.config.algo]
+        self.gradient = Gradient(actors.networks, self.algorithm.gradient, self.algorithm.blank_batch(actors.networks))
         self.turn: Any = Turns().turn if self.config.take_turns else contextlib.nullcontext
+
+    def exploring_policy(self, worker: int, rng: np.random.Generator) -> Any:
+        config, layout = self.config, self.task.actions
+        if config.algo == "a3c":
+            return Policy(self.actors, functools.partial(choosing.sample, layout, rng), rng)
+        greedy = Policy(self.actors, functools.partial(choosing.greedy, layout), rng)
+        if config.algo == "ddpg":
+            return exploration.ActionNoise(greedy, config, layout, rng)
+        if config.noisy:
+            return greedy
+        final = config.final_epsilon
+        final = exploration.paper_final_epsilon(config.seed, worker) if final is None else final
+        return exploration.EpsilonGreedy(greedy, final, config.epsilon_steps, rng)
+
+    def scoring_policy(self, rng: np.random.Generator, sample: bool) -> Any:
+        config, layout = self.config, self.task.actions
+        if sample and config.algo == "a3c":
+            return Policy(self.actors, functools.partial(choosing.sample, layout, rng))
+        greedy = Policy(self.actors, functools.partial(choosing.greedy, layout))
+        return exploration.EpsilonGreedy(greedy, config.eval_epsilon, 0, rng) if config.learns_q else greedy
 
 
 class LocalWorker:
     def __init__(self, workshop: Workshop, store: StoreHandle, index: int, steps: int) -> None:
         config, task = workshop.config, workshop.task
+        self._config = config
         self._rng = rng = np.random.default_rng([config.seed, 0, index, steps])
-        policy = Policy(workshop.actors, functools.partial(choosing.sample, task.actions, rng), rng)
+        policy = workshop.exploring_policy(index, rng)
         self._collector = Collector(index, config, task, workshop.open_batch, policy, rng, workshop.stopping)
-        self.step = a3c.Worker(store, self._collector, workshop.gradient, workshop.turn).step
+        self._replay = Replay(config, task, rng) if config.has_replay else None
+        draw_noise = functools.partial(workshop.actors.draw_noise, rng)
+        kit = Kit(config, store, self._collector, policy, workshop.gradient, workshop.turn, self._replay, draw_noise)
+        self.step = functools.partial(workshop.algorithm.step, kit)
         self.open, self.close, self.abort = self._collector.open, self._collector.close, self._collector.abort
 
     def get_state(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "collector": self._collector.get_state()}
+        replay = self._replay.get_state() if self._replay and self._config.save_replay else None
+        return {"rng": self._rng.bit_generator.state, "collector": self._collector.get_state(), "replay": replay}
 
     def set_state(self, state: dict[str, Any]) -> None:
         if state:
             self._rng.bit_generator.state = state["rng"]
             self._collector.set_state(state["collector"])
+            if self._replay and state["replay"] and self._config.save_replay:
+                self._replay.set_state(state["replay"])
 
 
 def build_remote(config: Config, task: Task, make_env: EnvMaker, store: StoreHandle, index: int, steps: int) -> Any:
@@ -78,5 +111,6 @@ class LaggingWorker:
         return {"snapshot": self._snapshot._asdict(), "worker": self._worker.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._snapshot = Snapshot(**state["snapshot"])
-        self._worker.set_state(state["worker"])
+        if "snapshot" in state:
+            self._snapshot = Snapshot(**state["snapshot"])
+        self._worker.set_state(state.get("worker", state))

@@ -37,7 +37,7 @@ def test_scale_and_offset_do_not_matter(learn):
 def test_a_huge_reward_keeps_everything_finite(learn):
     run_dir = learn(toys.Bandit, env_kwargs={"prize": 1e6}, entropy_beta=0, max_steps=30_000).run_dir
     assert np.isfinite(last_weights(run_dir)).all()
-    assert load_keras(run_dir, "critic")(np.zeros((1, 1)))[0, 0] == pytest.approx(1e6, rel=0.05)
+    assert float(load_keras(run_dir, "critic")(np.zeros((1, 1)))[0, 0]) == pytest.approx(1e6, rel=0.05)
 
 
 @pytest.mark.parametrize(("length", "optimizer"), [(1, "adam"), (9, "rmsprop")])

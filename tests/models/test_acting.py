@@ -95,7 +95,7 @@ def test_exports_act_as_the_trainer_does(case, tmp_path):
         else:
             value, exported = critic(batch), actor(batch)
 
-        np.testing.assert_allclose(value[0], -3 + 2 * local.critic(features), atol=1e-4)
+        np.testing.assert_allclose(value[0], -3 + 2 * local.value(features), atol=1e-4)
         for ours, theirs in zip(keras.tree.flatten(loaded.act(observation)), keras.tree.flatten(expected)):
             np.testing.assert_allclose(ours, theirs, atol=1e-5)
         if isinstance(exported, dict):

@@ -92,7 +92,7 @@ def test_a_signal_saves_and_exits(tmp_path, number, status):
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, copied_run):
     good = max(copied_run.glob("checkpoints/*.npz"), key=lambda path: int(path.stem))
     data = bytearray(good.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[data.index(last_weights(copied_run).tobytes()) + 50] ^= 1
     good.with_name("999999.npz").write_bytes(data)
     result = train(run_dir=copied_run, resume=True, max_steps=9000, eval_episodes=None)
     log = (copied_run / "log.txt").read_text()

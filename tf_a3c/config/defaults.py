@@ -18,6 +18,7 @@ class Kind:
     """What the defaults may know about a task."""
 
     continuous: bool = False  # Some action is a real number.
+    choices: int = 0  # Discrete choices in one action.
     images: bool = False
     atari: bool = False
     slow: bool = False  # A step costs far more than choosing an action does.
@@ -29,6 +30,16 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Kind], bool], str]] = {
     "a3c": (lambda config, kind: config.algo == "a3c", "--algo=a3c"),
     "entropy": (lambda config, kind: config.algo == "a3c" and not config.noisy, "--algo=a3c without --noisy"),
     "gaussian": (lambda config, kind: config.algo == "a3c" and kind.continuous, "a3c on continuous actions"),
+    "a3c or dqn": (lambda config, kind: config.algo in ("a3c", "dqn"), "a3c and dqn"),
+    "critic": (lambda config, kind: not config.learns_q, "a3c and ddpg (a Q-network follows --actor_lr)"),
+    "q": (lambda config, kind: config.learns_q, "q1, sarsa1, qn and dqn"),
+    "max": (lambda config, kind: config.algo in ("q1", "qn", "dqn"), "q1, qn and dqn"),
+    "epsilon": (lambda config, kind: config.learns_q and not config.noisy, "q1, sarsa1, qn and dqn without --noisy"),
+    "target": (lambda config, kind: config.has_target, "q1, sarsa1, qn, dqn and ddpg"),
+    "replay": (lambda config, kind: config.has_replay, "dqn and ddpg"),
+    "prioritized": (lambda config, kind: config.prioritized, "--prioritized"),
+    "ddpg": (lambda config, kind: config.algo == "ddpg", "--algo=ddpg"),
+    "rmsprop": (lambda config, kind: config.optimizer == "rmsprop", "--optimizer=rmsprop"),
     "noisy": (lambda config, kind: config.noisy, "--noisy"),
     "lstm": (lambda config, kind: config.lstm, "--lstm"),
     "adam": (lambda config, kind: config.optimizer == "adam", "--optimizer=adam"),
@@ -47,12 +58,23 @@ def resolve(given: dict[str, Any], kind: Kind, saved: dict[str, Any] | None = No
     """Layers the settings: `given` beats those `saved` with a resumed run, which beat the defaults."""
     chosen = {**(saved or {}), **given}
     config = Config(**{**_defaults(Config(**chosen), kind, chosen), **chosen})
+    _check_actions(config, kind)
     for name in given:
         needs = OPTIONS[name].needs
         if needs and given[name] is not False and not applies(name, config, kind):
             raise UsageError(f"--{name} would be ignored: it is only for {CONDITIONS[needs][1]}. Remove it.")
     check_together(config)
     return config
+
+
+def _check_actions(config: Config, kind: Kind) -> None:
+    one_choice = kind.choices == 1 and not kind.continuous
+    if config.learns_q and not one_choice:
+        remedy = "a3c" if kind.choices else "a3c or --algo=ddpg"
+        raise UsageError(f"--algo={config.algo} needs one Discrete action. For these actions use --algo={remedy}.")
+    if config.algo == "ddpg" and kind.choices:
+        remedy = "a3c or --algo=dqn" if one_choice else "a3c"
+        raise UsageError(f"--algo=ddpg needs Box actions only. For these actions use --algo={remedy}.")
 
 
 def check_together(config: Config) -> None:
@@ -67,40 +89,75 @@ def check_together(config: Config) -> None:
         raise UsageError("--hogwild lets updates race and --deterministic does not. Choose one.")
     if config.take_turns and config.runtime == "ray":
         raise UsageError("--take_turns shares one process's GIL, which Ray workers do not. Add --notake_turns.")
-    if config.normalize_advantages and config.t_max * config.envs_per_worker == 1:
+    smallest_replay = 2 * (config.frame_stack + config.n_step + 1) * config.workers * config.envs_per_worker
+    if config.has_replay and config.replay_size < smallest_replay:
+        raise UsageError(f"--replay_size is shared by every environment. Raise it to at least {smallest_replay:,}.")
+    if config.algo == "a3c" and config.normalize_advantages and config.t_max * config.envs_per_worker == 1:
         raise UsageError("one step has no spread to normalise by. Add --nonormalize_advantages.")
 
 
 def _defaults(asked: Config, kind: Kind, chosen: dict[str, Any]) -> dict[str, Any]:
     """`asked` holds the user's choices over the base values; later rules override earlier ones."""
-    values: dict[str, Any] = {"seed": secrets.randbelow(2**31)}
-    if not any(name in chosen for name in _BUDGETS):
-        values["max_steps"] = 10_000_000 if kind.images else 1_000_000
+    values: dict[str, Any] = {"seed": secrets.randbelow(2**31), "workers": 1 if asked.has_replay else 8}
     if kind.time_limit:
         values["eval_max_steps"] = kind.time_limit
-    if kind.continuous:
-        values.update(gamma=0.95, entropy_beta=0.0, actor_lr=1.5e-3, critic_lr=3e-3)
-    if asked.lstm:
-        values.update(hidden_sizes=(64,))
-
-    values["take_turns"] = asked.runtime == "threads" and not (
-        kind.slow or kind.images or asked.deterministic or asked.hogwild
-    )
     if asked.runtime != "threads":
         values["max_restarts"] = 3
-    if kind.slow or asked.runtime == "processes":
-        # In a batch, every environment would wait for the slowest, and share its process.
-        values.update(envs_per_worker=1, t_max=32, eval_episodes=5)
-    if not chosen.get("take_turns", values["take_turns"]) and asked.workers > 2:
-        # Each gradient is now about `workers` updates old; shorter steps keep it valid.
-        values.update(actor_lr=3e-4, critic_lr=1e-3)
+    workers = chosen.get("workers", values["workers"])
+    in_turns = asked.runtime == "threads" and not (kind.slow or kind.images or asked.deterministic or asked.hogwild)
+    values["take_turns"] = in_turns and workers > 1
+    stale = workers > 2 and not chosen.get("take_turns", in_turns)
+    # In a batch, every environment would wait for the slowest, and share its process.
+    alone = asked.runtime == "processes" or (kind.slow and not kind.images)
 
-    if kind.images:
-        values.update(
-            network="nature", hidden_sizes=(), lstm_size=256, gamma=0.99, gae_lambda=1.0, t_max=5,
-            envs_per_worker=1 if asked.runtime == "processes" else 4, actor_lr=2.5e-4, critic_lr=2.5e-4,
-            momentum=0.9, normalize_returns=not kind.atari, normalize_advantages=False, eval_episodes=5,
-        )  # fmt: skip
+    values |= _for_images(asked, kind) if kind.images else _for_vectors(asked, kind, stale)
+    if alone:
+        values.update(envs_per_worker=1, eval_episodes=5)
+        if not (asked.has_replay or kind.images):
+            values["t_max"] = 32
+    if asked.has_replay and asked.prioritized and asked.priority_kind == "rank":
+        values.update(priority_alpha=0.7, priority_beta=0.5)
+    if asked.algo == "dqn" and asked.noisy:
+        values["noise_kind"] = "factorised"
+    if any(name in chosen for name in _BUDGETS):
+        del values["max_steps"]
+    return values
+
+
+def _for_vectors(asked: Config, kind: Kind, stale: bool) -> dict[str, Any]:
+    if asked.algo == "dqn":
+        return {
+            "max_steps": 100_000, "envs_per_worker": 1, "t_max": 4, "hidden_sizes": (128, 128), "momentum": 0.9,
+            "target_steps": 500, "epsilon_steps": 10_000, "final_epsilon": 0.05, "eval_episodes": 10, "eval_share": 1,
+        }  # fmt: skip
+    if asked.algo == "ddpg":
+        return {
+            "max_steps": 100_000, "envs_per_worker": 1, "t_max": 1, "hidden_sizes": (128, 128), "momentum": 0.9,
+            "huber_delta": 0.0, "eval_episodes": 10, "eval_share": 1,
+        }  # fmt: skip
+    values: dict[str, Any] = {"max_steps": 1_000_000}
+    if asked.learns_q:
+        values.update(t_max=8, huber_delta=0.0, momentum=0.9)
+    elif kind.continuous:
+        values.update(gamma=0.95, entropy_beta=0.0, actor_lr=1.5e-3, critic_lr=3e-3)
+    if asked.lstm:
+        values["hidden_sizes"] = (64,)
+    if stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.
+        values.update(actor_lr=3e-4, critic_lr=1e-3)
+    return values
+
+
+def _for_images(asked: Config, kind: Kind) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        "max_steps": 10_000_000, "network": "nature", "hidden_sizes": (), "lstm_size": 256, "t_max": 8,
+        "envs_per_worker": 8, "actor_lr": 2.5e-4, "critic_lr": 2.5e-4, "momentum": 0.9, "optimizer_epsilon": 1e-6,
+        "normalize_advantages": False, "eval_episodes": 5, "eval_share": 0.05,
+    }  # fmt: skip
+    if asked.learns_q:
+        values.update(target_steps=10_000, epsilon_steps=250_000, eval_epsilon=0.01)
+    if asked.has_replay:
+        values.update(envs_per_worker=1, t_max=4, batch_size=32, warmup_steps=10_000, actor_lr=1e-4)
+        values.update({"final_epsilon": 0.01} if asked.learns_q else {"hidden_sizes": (200,), "huber_delta": 0.0})
     if kind.atari:
-        values.update(clip_rewards=True, eval_stuck_steps=2000)
+        values.update(clip_rewards=True, normalize_returns=False, eval_stuck_steps=2000)
     return values

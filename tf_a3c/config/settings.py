@@ -9,6 +9,8 @@ from typing import Any
 from tf_a3c.config.options import option, options_of
 from tf_a3c.config.values import choice, count, json_object, listed, real, switch, text, text_or_function
 
+Q_LEARNERS = ("q1", "sarsa1", "qn", "dqn")
+
 _FRACTION = real(0, 1)
 _POSITIVE = real(0, above=True)
 _LAYERS = listed(count(1, 8192), longest=16)
@@ -45,7 +47,7 @@ class Config(EnvSettings):
     """The resolved settings of one run."""
 
     # The algorithm.
-    algo: str = option("a3c", choice("a3c"), "The algorithm.")
+    algo: str = option("a3c", choice("a3c", *Q_LEARNERS, "ddpg"), "a3c, q1, sarsa1, qn, dqn or ddpg.")
     t_max: int = option(16, count(1, 10_000), "Steps that each environment takes between updates.")
     gamma: float = option(0.99, _FRACTION, "The discount.")
     gae_lambda: float = option(0.9, _FRACTION, "λ of GAE; 1 gives the paper's n-step return.", "a3c")
@@ -53,9 +55,35 @@ class Config(EnvSettings):
     value_weight: float = option(0.5, _POSITIVE, "Weight of the critic's squared error.", "a3c")
     loss_reduction: str = option("mean", choice("mean", "sum"), "Average or sum losses over a rollout.")
     vtrace: bool = option(False, switch, "Correct for stale rollouts with V-trace.", "a3c")
-    noisy: bool = option(False, switch, "NoisyNet: explore by learned noise on the actor's weights.")
+    noisy: bool = option(False, switch, "NoisyNet: explore by learned noise on the actor's weights.", "a3c or dqn")
     noise_kind: str = option("independent", choice("independent", "factorised"), "NoisyNet's noise.", "noisy")
     noise_scale: float = option(1.0, _POSITIVE, "Multiplies the NoisyNet paper's initial σ.", "noisy")
+
+    # Action values.
+    double_q: bool = option(False, switch, "The online network picks the next action.", "max")
+    dueling: bool = option(False, switch, "Learn Q as a value plus advantages.", "q")
+    huber_delta: float = option(1.0, real(0), "TD errors beyond this count linearly; 0 squares all.", "target")
+    target_steps: int = option(1000, count(), "Steps between copies to the target network.", "q")
+    tau: float = option(0.01, real(0, 1, above=True), "How far each update moves the target network.", "ddpg")
+    max_slope_norm: float = option(0.0, real(0), "Each ∇a Q is clipped to this norm; 0 turns that off.", "ddpg")
+    epsilon_steps: int = option(100_000, count(0), "Steps over which ε falls from 1.", "epsilon")
+    final_epsilon: float | None = option(
+        None, _FRACTION, "Where ε ends (default: each worker draws 0.1, 0.01 or 0.5; dqn has 0.05).", "epsilon"
+    )
+    action_noise: str = option("gaussian", choice("gaussian", "ou"), "ou is Ornstein-Uhlenbeck, θ 0.15.", "ddpg")
+    action_noise_std: float = option(0.2, real(0), "The noise's σ, in half-ranges of the action.", "ddpg")
+    action_noise_decay: float = option(0.9, _FRACTION, "The share of the noise that is gone by the end.", "ddpg")
+
+    # Replay.
+    replay_size: int = option(100_000, count(1, 10**10), "Steps remembered, by all workers together.", "replay")
+    batch_size: int = option(128, count(1, 65_536), "Transitions in each update.", "replay")
+    warmup_steps: int = option(1000, count(0), "Steps before the first update.", "replay")
+    n_step: int = option(3, count(1, 100), "Rewards in each target before it bootstraps.", "replay")
+    prioritized: bool = option(False, switch, "Replay surprising transitions more often.", "replay")
+    priority_kind: str = option("proportional", choice("proportional", "rank"), "proportional or rank.", "prioritized")
+    priority_alpha: float = option(0.6, real(0, 4), "α: how much priorities count.", "prioritized")
+    priority_beta: float = option(0.4, _FRACTION, "β of the importance weights; it rises to 1.", "prioritized")
+    save_replay: bool = option(True, switch, "Keep the replay memory in checkpoints.", "replay")
 
     # Scaling.
     normalize_observations: bool = option(True, switch, "Standardise observations by running moments.")
@@ -78,10 +106,11 @@ class Config(EnvSettings):
 
     # The shared optimizer.
     optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.")
-    actor_lr: float = option(1e-3, _POSITIVE, "Learning rate of the actor, and of layers that it shares.")
-    critic_lr: float = option(2e-3, _POSITIVE, "Learning rate of the critic.")
+    actor_lr: float = option(1e-3, _POSITIVE, "Learning rate of the actor or Q-network, and of shared layers.")
+    critic_lr: float = option(2e-3, _POSITIVE, "Learning rate of the critic.", "critic")
     anneal_lr: bool = option(True, switch, "Lower the rates linearly to 0 over the run's budget.")
     momentum: float = option(0.5, real(0, 1, below=True), "Adam's β₁.", "adam")
+    centered: bool = option(False, switch, "Centre RMSProp's statistics, as DQN does.", "rmsprop")
     optimizer_decay: float = option(0.99, real(0, 1, below=True), "Decay of the mean squared gradient.")
     optimizer_epsilon: float = option(1e-7, _POSITIVE, "The optimizer's ε (for RMSProp, inside the root).")
     max_grad_norm: float = option(1.0, real(0), "Gradients are clipped to this norm; 0 turns that off.")
@@ -110,6 +139,7 @@ class Config(EnvSettings):
     eval_episodes: int = option(20, count(0, 10_000), "Episodes per evaluation; 0 turns evaluation off.")
     eval_share: float = option(0.2, real(0, 1, above=True), "Evaluation steps per training step, at most.")
     eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.", "a3c")
+    eval_epsilon: float = option(0.0, _FRACTION, "The ε of evaluation.", "q")
     eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")
     eval_stuck_steps: int = option(0, count(0), "It is also cut after this many identical actions in a row; 0 never.")
 
@@ -121,6 +151,18 @@ class Config(EnvSettings):
     keep_checkpoints: int = option(3, count(2, 10_000), "How many recent checkpoints are kept.")
     print_episodes: bool = option(False, switch, "Print a line for each episode.")
     quiet: bool = option(False, switch, "Print only errors. log.txt still has everything.")
+
+    @property
+    def learns_q(self) -> bool:
+        return self.algo in Q_LEARNERS
+
+    @property
+    def has_target(self) -> bool:
+        return self.algo != "a3c"
+
+    @property
+    def has_replay(self) -> bool:
+        return self.algo in ("dqn", "ddpg")
 
 
 OPTIONS = options_of(Config)

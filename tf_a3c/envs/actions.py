@@ -39,6 +39,13 @@ class ActionLayout:
         self.option_slices = [slice(end - size, end) for end, size in zip(ends, self.choices)]
         self._columns = self._assign_columns()
 
+    @property
+    def unit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest legal amounts, in the policy's units."""
+        boxes = [part for part in self.parts if isinstance(part, Amounts)]
+        has_low, has_high = (np.concatenate([getattr(box, end) for box in boxes]) for end in ("has_low", "has_high"))
+        return np.where(has_low, -1.0 * self.bounded, -np.inf), np.where(has_high, 1.0 * self.bounded, np.inf)
+
     def decode(self, actions: np.ndarray) -> Any:
         """[B, width] -> B actions for `env.step`. They share no memory with `actions`."""
         decoded = [part.decode(actions[:, columns]) for part, columns in zip(self.parts, self._columns)]

@@ -113,7 +113,7 @@ class LocalBatch:
                 with contextlib.suppress(*((MaskError,) if truncated else ())):  # No action follows the end.
                     masks[len(results)] = layout.encode_mask(info["action_mask"])
             reward = reward.item() if isinstance(reward, np.ndarray) else reward
-            life_lost = info.get("life_lost", False)
+            life_lost = bool(info.get("life_lost"))
             results.append((encode(observation), float(reward), bool(terminated), bool(truncated), life_lost))
         observations, rewards, all_terminated, all_truncated, lives_lost = map(list, zip(*results))
         stacked = np.array(observations)

@@ -39,7 +39,8 @@ def probe(make_env: EnvMaker, steps: int) -> Probe:
         task = task_of(env)
         seconds = _time_steps(env, task, steps)
         slow = bool(seconds) and statistics.mean(sorted(seconds)[:-1] or seconds) > SLOW_STEP_SECONDS
-        kind = Kind(task.actions.amounts > 0, task.observations.images, make_env.atari, slow, time_limit(env))
+        actions, images = task.actions, task.observations.images
+        kind = Kind(actions.amounts > 0, len(actions.choices), images, make_env.atari, slow, time_limit(env))
         return Probe(task, kind, len(seconds))
     except UsageError:
         raise

@@ -123,10 +123,11 @@ class Collector:
         if config.normalize_observations:
             samples = observations[0] if self._task.observations.images else observations  # Frames are many.
             report.observation_moments = Moments.of(samples.reshape(-1, *self._task.observations.shape))
+        rewards = (np.clip(rewards, -1, 1) if config.clip_rewards else rewards).astype(np.float32)
+        terminated |= life_lost
         return Rollout(
-            observations, masks, actions, outputs,
-            (np.clip(rewards, -1, 1) if config.clip_rewards else rewards).astype(np.float32),
-            terminated | life_lost, truncated, next_observations, next_masks, starts, memory, self._policy.noise,
+            observations, masks, actions, outputs, rewards, np.float32(config.gamma) * ~terminated, terminated,
+            truncated, next_observations, next_masks, starts, memory, self._policy.noise,
         )  # fmt: skip
 
     def _end_episodes(self, ended: np.ndarray, report: Report) -> None:

@@ -37,13 +37,13 @@ def merge_returns(moments: Moments, of_one_update: Moments) -> Moments:
     return moments.merge(of_one_update, _RETURN_MEMORY * of_one_update.count)
 
 
-def guess_returns(rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> Moments:
+def guess_returns(rewards: np.ndarray, discounts: np.ndarray) -> Moments:
     """The returns' moments if such steps went on: a start for values that is already about right.
 
     A critic that has to climb there from 0 does it fastest where its inputs are large, and the actor
     would take that slope for a preference.
     """
-    survival, rewards = gamma * (1 - terminated.mean()), rewards.astype(np.float64)
+    survival, rewards = float(discounts.mean()), rewards.astype(np.float64)
     mean = rewards.mean() / max(1 - survival, 1e-3)
     return Moments(rewards.size, float(mean), float(np.square(rewards).mean() / max(1 - survival**2, 1e-3)))
 

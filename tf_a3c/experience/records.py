@@ -1,6 +1,7 @@
 """What travels between a worker and the store."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,8 @@ class Snapshot(NamedTuple):
     return_scaling: np.ndarray  # [2]
     version: int  # Updates so far.
     steps: int
+    progress: float = 0.0  # The share of the budget that is spent; schedules follow it.
+    target: Sequence[np.ndarray] | None = None  # The target network's weights and return scaling.
 
 
 class Rollout(NamedTuple):
@@ -26,6 +29,7 @@ class Rollout(NamedTuple):
     actions: np.ndarray  # [T, B, width], before any clipping
     outputs: np.ndarray  # [T, B, outputs], the actor's, from which those actions were drawn
     rewards: np.ndarray  # [T, B], shifted, scaled and clipped for learning
+    discounts: np.ndarray  # [T, B]; γ, or 0 where terminated
     terminated: np.ndarray  # [T, B]; nothing follows this step
     truncated: np.ndarray  # [T, B]; something would have followed, but the episode was cut
     next_observations: np.ndarray  # [T, B, ...]; at an episode's end its true last one, not the reset's
@@ -33,6 +37,7 @@ class Rollout(NamedTuple):
     starts: np.ndarray  # [T, B]; this observation is an episode's first
     memory: np.ndarray  # [B, 2 × LSTM units], before row 0
     noise: np.ndarray  # [noisy weights], NoisyNet's one sample for this rollout
+    next_actions: np.ndarray = np.zeros(0)  # [T, B, 1]; only SARSA fills it in
 
 
 class Episode(NamedTuple):

@@ -27,6 +27,9 @@ class Actors:
         """`forward(observations, memory) -> outputs, memory`, with these weights and this noise."""
         return (self._load_keras if self.compiled else self._load_numpy)(snapshot, epsilon)
 
+    def draw_noise(self, rng: np.random.Generator) -> np.ndarray:
+        return noise.draw(self.networks.layout.shapes["actor"], self.networks.config.noise_kind, rng)
+
     def _load_numpy(self, snapshot: Snapshot, epsilon: np.ndarray) -> NumpyActor:
         layout, actor = self.networks.layout, NumpyActor(*self._activations)
         actor.load(layout.perturb(layout.split(snapshot.weights), epsilon), snapshot.observation_scaling)
@@ -60,16 +63,15 @@ class Policy:
     """One thread's way of acting. With `noise_rng`, each sync draws NoisyNet's noise; without, there is none."""
 
     def __init__(self, actors: Actors, choose: Choose, noise_rng: np.random.Generator | None = None) -> None:
-        self._networks, self._load, self._choose = actors.networks, actors.load, choose
+        self._actors, self._choose = actors, choose
         self._noise_rng = noise_rng if actors.networks.noise_size else None
         self.memory_size = actors.networks.memory_size
         self.noise = np.zeros(actors.networks.noise_size, np.float32)
 
     def sync(self, snapshot: Snapshot) -> None:
         if self._noise_rng:
-            networks = self._networks
-            self.noise = noise.draw(networks.layout.shapes["actor"], networks.config.noise_kind, self._noise_rng)
-        self._forward = self._load(snapshot, self.noise)
+            self.noise = self._actors.draw_noise(self._noise_rng)
+        self._forward = self._actors.load(snapshot, self.noise)
 
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, memory: np.ndarray

@@ -2,27 +2,30 @@
 
 import itertools
 
-from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.experience.moments import OBSERVATION_CLIP, UNSCALED
 from tf_a3c.experience.records import Rollout
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.networks import Networks
 
 
 class LocalCopy:
-    def __init__(self, networks: Networks, weights: Tensor, observation_scaling: Tensor) -> None:
+    def __init__(
+        self, networks: Networks, weights: Tensor, observation_scaling: Tensor, return_scaling: Tensor = UNSCALED
+    ) -> None:
         self._networks, self._scaling = networks, observation_scaling
+        self.return_mean, self.return_std = return_scaling[0], return_scaling[1]
         self.config, self.task = networks.config, networks.task
         self._parts = networks.layout.split(weights, tf.reshape)
         self.weights = list(itertools.chain(*self._parts.values()))  # What a tape should watch.
 
     def features(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """One step: [N, ...] and [N, 2H] -> features [N, F] and the next memory."""
-        return self._remember(self._see(observations), memory)
+        return self._remember(self.see(observations), memory)
 
     def unroll(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The features of each observation, and (with no gradient) of each next one; both [T, B, F]."""
         steps, size = rollout.rewards.shape
-        features = _unfold(self._see(_fold(rollout.observations)), steps)
+        features = self.see(rollout.observations)
         memories = tf.zeros((steps, size, 0))
         if self._networks.memory:
 
@@ -42,26 +45,43 @@ class LocalCopy:
             return outputs
         return tf.concat([outputs, tf.zeros_like(outputs[..., :1]) + parts["spread"][0]], axis=-1)
 
-    def critic(self, features: Tensor) -> Tensor:
-        """[..., F] -> [...], in units of the returns' scaling."""
-        return self._run("critic", self._parts["critic"], features)[..., 0]
+    def value(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+        """The critic's V(s), or DDPG's Q(s, a): [..., F] -> [...]."""
+        inputs = features if actions is None else tf.concat([features, actions], axis=-1)
+        return self.return_mean + self.return_std * self._run("critic", self._parts["critic"], inputs)[..., 0]
+
+    def action_values(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
+        """A Q-learner's Q(s, ·): [..., F] -> [..., options]. Dueling, it is V + A − mean A."""
+        scores = self.return_std * self.actor(features, noise)
+        if not self.config.dueling:
+            return self.return_mean + scores
+        return self.value(features)[..., None] + (scores - tf.reduce_mean(scores, axis=-1, keepdims=True))
+
+    def amounts(self, features: Tensor) -> Tensor:
+        """DDPG's μ(s): [..., F] -> [..., amounts]."""
+        raw, layout = self.actor(features), self.task.actions
+        return tf.where(layout.bounded, tf.tanh(raw), raw)
+
+    def total(self, losses: Tensor) -> Tensor:
+        return tf.reduce_sum(losses) if self.config.loss_reduction == "sum" else tf.reduce_mean(losses)
 
     def flat_gradient(self, tape: tf.GradientTape, loss: Tensor) -> tuple[Tensor, Tensor]:
         """The clipped gradient [P], and its norm before clipping."""
         gradients = tape.gradient(loss, self.weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         # Networks that share nothing are clipped apart, so that a surprised critic cannot stall the actor.
-        split = len(gradients) - (0 if self._parts["trunk"] + self._parts["memory"] else len(self._parts["critic"]))
-        groups = [
-            tf.concat([tf.reshape(g, [-1]) for g in group], 0)
-            for group in (gradients[:split], gradients[split:])
-            if group
-        ]
+        shared = self._parts["trunk"] or self._parts["memory"] or self.config.learns_q
+        flat = [tf.reshape(gradient, [-1]) for gradient in gradients]
+        split = len(flat) - len(self._parts["critic"])
+        groups = [tf.concat(group, 0) for group in ([flat] if shared else [flat[:split], flat[split:]])]
         norms = [tf.sqrt(2 * tf.nn.l2_loss(group)) for group in groups]
         if limit := self.config.max_grad_norm:
             groups = [group * (limit / tf.maximum(norm, limit)) for group, norm in zip(groups, norms)]
         return tf.concat(groups, 0), tf.norm(tf.stack(norms))
 
-    def _see(self, observations: Tensor) -> Tensor:
+    def see(self, observations: Tensor) -> Tensor:
+        """Through the trunk: [N, ...] or [T, B, ...] -> [..., F]."""
+        if len(observations.shape) == len(self.task.observations.shape) + 2:
+            return _unfold(self.see(_fold(observations)), observations.shape[0])
         standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
         standardised = tf.clip_by_value(standardised, -OBSERVATION_CLIP, OBSERVATION_CLIP)
         trunk = self._networks.trunk
@@ -91,10 +111,8 @@ class LocalCopy:
             return _unfold(following, features.shape[0])
         # Convolutions are dear, so only what is not simply the next row is computed.
         places = tf.where(tf.concat([rollout.truncated[:-1], tf.ones_like(rollout.truncated[:1])], axis=0))
-        computed = self.features(
-            tf.gather_nd(rollout.next_observations, places),
-            tf.gather_nd(memories, places) if self._networks.memory else None,
-        )[0]
+        memory = tf.gather_nd(memories, places) if self._networks.memory else None
+        computed, _ = self.features(tf.gather_nd(rollout.next_observations, places), memory)
         return tf.tensor_scatter_nd_update(tf.concat([features[1:], features[:1]], axis=0), places, computed)
 
 

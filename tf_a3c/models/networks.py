@@ -2,6 +2,9 @@
 
 observation → standardise → [trunk] → [LSTM] ┬→ actor  → option scores, means, spreads
                                              └→ critic → value
+
+A Q-learner's actor gives Q-values, and it has a critic only as the value stream of --dueling. DDPG's actor
+gives no spreads, and its critic also reads the action.
 """
 
 import itertools
@@ -30,7 +33,7 @@ class Networks:
         self.variables = [variable for group in self._groups.values() for variable in group]
         self.memory_size = 2 * config.lstm_size if config.lstm else 0  # h, then c
         self.noise_size = self.layout.shapes["noise"][0][0] if config.noisy else 0
-        self.output_size = task.actions.options + 2 * task.actions.amounts
+        self.output_size = task.actions.options + (2 if config.algo == "a3c" else 1) * task.actions.amounts
 
     def get_weights(self) -> np.ndarray:
         return np.concatenate([variable.numpy().ravel() for variable in self.variables])
@@ -52,12 +55,15 @@ class Networks:
             features = config.lstm_size
 
         options, amounts = task.actions.options, task.actions.amounts
-        spreads = np.full(amounts, config.initial_std + math.log(-math.expm1(-config.initial_std)), np.float32)
+        first_spread = config.initial_std + math.log(-math.expm1(-config.initial_std))  # Softplus, inverted.
+        spreads = np.full(amounts if config.algo == "a3c" else 0, first_spread, np.float32)
         computed_spreads = spreads if config.state_dependent_std else spreads[:0]
         # The actor starts near uniform, so that early actions do not depend on the luck of its weights.
         self.actor = self._head("actor", features, options + amounts + len(computed_spreads), gain=0.01)
         self.actor.layers[-1].bias.assign(np.concatenate([np.zeros(options + amounts), computed_spreads]))
-        self.critic = self._head("critic", features, 1, gain=0.1)
+        self.critic = None
+        if config.dueling or not config.learns_q:
+            self.critic = self._head("critic", features + amounts * (config.algo == "ddpg"), 1, gain=0.1)
 
         learned_spreads = spreads[len(computed_spreads) :]
         actor_shapes = [tuple(variable.shape) for variable in self.actor.trainable_variables]
@@ -68,14 +74,15 @@ class Networks:
             "actor": self.actor.trainable_variables,
             "spread": [keras.Variable(learned_spreads, name="spread")] if len(learned_spreads) else [],
             "noise": [keras.Variable(sigma, name="noise")] if config.noisy else [],
-            "critic": self.critic.trainable_variables,
+            "critic": self.critic.trainable_variables if self.critic else [],
         }
 
     def _head(self, name: str, features: int, outputs: int, gain: float) -> Any:
-        layers = [
-            keras.layers.Dense(units, self.config.activation, kernel_initializer=self._initializer(1))
-            for units in self.config.hidden_sizes
-        ]
+        layers = []
+        for inputs, units in itertools.pairwise((features, *self.config.hidden_sizes)):
+            # With biases of 0, an observation at its mean would switch every ReLU off, and teach nothing.
+            biases = keras.initializers.RandomUniform(-(inputs**-0.5), inputs**-0.5, seed=next(self._seeds))
+            layers.append(keras.layers.Dense(units, self.config.activation, True, self._initializer(1), biases))
         last = keras.layers.Dense(outputs, kernel_initializer=self._initializer(gain))
         return trunks.sequence(name, (features,), [*layers, last])
 

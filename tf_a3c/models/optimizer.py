@@ -18,7 +18,7 @@ class SharedOptimizer:
                 )
             else:  # Departure: Keras starts the mean square at 0, where TensorFlow 1 started it at 1.
                 self.keras_optimizer = keras.optimizers.RMSprop(
-                    rho=config.optimizer_decay, epsilon=config.optimizer_epsilon
+                    rho=config.optimizer_decay, epsilon=config.optimizer_epsilon, centered=config.centered
                 )
             self.keras_optimizer.build(networks.variables)  # Keras would build lazily, with no mutex.
         specs = [tf.TensorSpec([networks.layout.size]), tf.TensorSpec([])]
@@ -42,7 +42,8 @@ class SharedOptimizer:
     def _apply(self, gradient: Tensor, rate_scale: Tensor) -> list[Tensor]:
         networks, config = self._networks, self._networks.config
         parts = networks.layout.split(gradient, tf.reshape)
-        rates = [config.critic_lr if part == "critic" else config.actor_lr for part in parts for _ in parts[part]]
+        critic_rate = config.actor_lr if config.learns_q else config.critic_lr
+        rates = [critic_rate if part == "critic" else config.actor_lr for part in parts for _ in parts[part]]
         # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
         for piece, variable, rate in zip(itertools.chain(*parts.values()), networks.variables, rates):
             self.keras_optimizer.update_step(piece, variable, rate * rate_scale)

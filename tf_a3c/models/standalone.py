@@ -17,8 +17,9 @@ layers = keras.layers
 
 def build(networks: Networks, snapshot: Snapshot) -> dict[str, Any]:
     """Fresh models that hold the snapshot's weights; the global ones go on training."""
+    heads = ("actor",) if networks.config.learns_q else ("actor", "critic")
     with device(large=False):
-        return {head: _model(networks, snapshot, head) for head in ("actor", "critic")}
+        return {head: _model(networks, snapshot, head) for head in heads}
 
 
 def _model(networks: Networks, snapshot: Snapshot, head: str) -> Any:
@@ -34,8 +35,14 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> Any:
         x, *state = lstm(layers.Reshape((1, x.shape[1]))(x), initial_state=previous)
         lstm.set_weights(weights["memory"])
         inputs = [inputs, *previous]
-    x = _copy(networks.models[head], weights[head])(x)
-    outputs = _actions(networks, x) if head == "actor" else _values(networks, snapshot, x)
+    if head == "critic" and networks.config.algo == "ddpg":
+        inputs = [inputs, keras.Input((networks.task.actions.amounts,), name="tf_a3c_action")]
+        x = layers.Concatenate()([x, _in_half_ranges(networks, inputs[1])])
+    outputs = _copy(networks.models[head], weights[head])(x)
+    if networks.config.dueling:
+        outputs = _duel(outputs, _copy(networks.critic, weights["critic"])(x))
+    is_value = head == "critic" or networks.config.learns_q
+    outputs = _values(networks, snapshot, outputs) if is_value else _actions(networks, outputs)
     return keras.Model(inputs, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}")
 
 
@@ -79,6 +86,21 @@ def _standardise(x: Tensor, scaling: np.ndarray) -> Tensor:
     normalization.set_weights([scaling[0], variance, np.array(0)])
     normalization.finalize_state()
     return layers.Rescaling(OBSERVATION_CLIP)(layers.Activation("hard_tanh")(normalization(x)))
+
+
+def _in_half_ranges(networks: Networks, actions: Tensor) -> Tensor:
+    boxes = [part for part in networks.task.actions.parts if isinstance(part, Amounts)]
+    scale = 1 / np.maximum(np.concatenate([box.half_range for box in boxes]), 1e-12)
+    return _affine(actions, scale, -scale * np.concatenate([box.centre for box in boxes]))
+
+
+def _duel(advantages: Tensor, value: Tensor) -> Tensor:
+    """V + A − mean A is linear in [A, V]."""
+    n = advantages.shape[1]
+    combine = layers.Dense(n, use_bias=False, kernel_initializer="zeros", trainable=False, name="tf_a3c_duel")
+    outputs = combine(layers.Concatenate()([advantages, value]))
+    combine.set_weights([np.vstack([np.eye(n) - 1 / n, np.ones(n)])])
+    return outputs
 
 
 def _values(networks: Networks, snapshot: Snapshot, outputs: Tensor) -> Tensor:

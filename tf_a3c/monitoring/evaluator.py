@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import queue
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +12,6 @@ from tf_a3c.envs.batch import Batch, EnvFailure
 from tf_a3c.errors import RunError
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.ledger import Stop
-from tf_a3c.models import choosing
-from tf_a3c.models.acting import Policy
 from tf_a3c.monitoring.scoring import Scores, score
 from tf_a3c.store import Store
 from tf_a3c.workers import Workshop
@@ -93,9 +90,7 @@ class Evaluator:
         if self._batch is None:
             first = config.workers * config.envs_per_worker
             self._batch = workshop.open_batch(range(first, first + self._size))
-        layout = workshop.task.actions
-        sampled = functools.partial(choosing.sample, layout, rng)
-        policy = Policy(workshop.actors, sampled if config.eval_sample else functools.partial(choosing.greedy, layout))
+        policy = workshop.scoring_policy(rng, config.eval_sample)
         policy.sync(snapshot)
         seeds = rng.integers(2**31, size=episodes).tolist()
         turn = contextlib.nullcontext if self._stop.is_set() else workshop.turn

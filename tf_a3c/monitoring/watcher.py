@@ -1,7 +1,6 @@
 """The console's live view: the current policy playing an environment of its own, drawn in characters."""
 
 import contextlib
-import functools
 import shutil
 import threading
 from typing import Any
@@ -12,7 +11,6 @@ from rich.text import Text
 
 from tf_a3c.envs.batch import Batch, EnvFailure
 from tf_a3c.models import choosing
-from tf_a3c.models.acting import Policy
 from tf_a3c.models.backend import tf
 from tf_a3c.models.local_copy import LocalCopy
 from tf_a3c.monitoring.evaluator import MOST_ENVIRONMENTS
@@ -46,8 +44,7 @@ class Watcher:
             self.view = [Text(f"cannot watch: the environment {failure.cause}")]
 
     def _play(self, batch: Batch) -> None:
-        sample = functools.partial(choosing.sample, self._workshop.task.actions, np.random.default_rng())
-        policy = Policy(self._workshop.actors, sample)
+        policy = self._workshop.scoring_policy(np.random.default_rng(), sample=True)
         observation, mask = batch.reset(0, None)
         observations, masks = observation[None], None if mask is None else mask[None]
         memory, total = np.zeros((1, policy.memory_size), np.float32), 0.0
@@ -68,9 +65,13 @@ class Watcher:
 
     def _details(self, observations: np.ndarray, memory: np.ndarray, outputs: np.ndarray, masks: Any) -> Text:
         snapshot, layout = self._store.pull(), self._workshop.task.actions
-        local = LocalCopy(self._store.networks, tf.constant(snapshot.weights), snapshot.observation_scaling)
-        value = snapshot.return_scaling @ [1, float(local.critic(local.features(observations, memory)[0])[0])]
-        fields = [f"value {value:.3g}"]
+        weights, config = tf.constant(snapshot.weights), self._workshop.config
+        local = LocalCopy(self._store.networks, weights, snapshot.observation_scaling, snapshot.return_scaling)
+        features, _ = local.features(observations, memory)
+        if config.learns_q:
+            return Text("action values " + " ".join(f"{q:.3g}" for q in local.action_values(features).numpy()[0]))
+        value = local.value(features, local.amounts(features) if config.algo == "ddpg" else None)
+        fields = [f"value {float(value[0]):.3g}"]
         for options in layout.option_slices:
             odds = np.exp(outputs[options] - outputs[options].max()) * (1 if masks is None else masks[0, options])
             fields.append("probabilities " + " ".join(f"{p:.2f}" for p in odds / (odds.sum() or 1)))

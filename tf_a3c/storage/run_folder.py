@@ -28,6 +28,7 @@ class RunFolder:
         try:
             self._made: list[Path] = []
             self.path = self._make(Path(run_dir).expanduser()) if run_dir else self._make_new(env_name)
+            (self.path / ".lock").touch()  # The lock would report a folder that refuses this as busy.
             self._lock = filelock.FileLock(self.path / ".lock", thread_local=False)
             self._lock.acquire(timeout=0)
         except filelock.Timeout:

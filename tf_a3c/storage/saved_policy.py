@@ -91,7 +91,7 @@ def _read(path: Path, file: h5py.File, head: str) -> SavedPolicy:
     for part, shapes in description["shapes"].items():
         if part in ("spread", "noise"):
             parts[part] = [_array(group[part], shape) for shape in shapes]
-        elif part in ("trunk", "memory", head):
+        elif not shapes or part in file["model_weights"] or part == head:
             layer = file["model_weights"][part] if shapes else None
             names = layer.attrs["weight_names"][: len(shapes)] if layer else []  # Trainable ones come first.
             parts[part] = [_array(layer[name], shape) for name, shape in zip(names, shapes, strict=True)]  # type: ignore[index]

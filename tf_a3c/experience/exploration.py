@@ -1,0 +1,74 @@
+"""Exploration for the algorithms whose own policy is greedy. Each class wraps such a policy."""
+
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.actions import ActionLayout
+from tf_a3c.experience.collector import Policy
+from tf_a3c.experience.records import Snapshot
+
+Acted = tuple[np.ndarray, np.ndarray, np.ndarray]
+_OU_THETA = 0.15
+
+
+def paper_final_epsilon(seed: int, worker: int) -> float:
+    """Mnih et al. (2016) give each thread its own. It depends on nothing else, so a resume keeps it."""
+    return float(np.random.default_rng([seed, 4, worker]).choice([0.1, 0.01, 0.5], p=[0.4, 0.3, 0.3]))
+
+
+def randomise(
+    actions: np.ndarray, options: int, masks: np.ndarray | None, epsilon: float, rng: np.random.Generator
+) -> None:
+    """With chance ε, replaces each row of `actions` [N, 1] by any allowed option."""
+    explore = rng.random(len(actions)) < epsilon
+    if explore.any():
+        scores = rng.random((len(actions), options)) + (0 if masks is None else masks)
+        actions[explore, 0] = scores.argmax(axis=1)[explore]
+
+
+class EpsilonGreedy:
+    """ε falls linearly from 1 to `final` over the first `steps` steps of the whole run."""
+
+    memory_size = 0
+
+    def __init__(self, greedy: Policy, final: float, steps: int, rng: np.random.Generator) -> None:
+        self._greedy, self._final, self._steps, self._rng = greedy, final, steps, rng
+        self.noise = greedy.noise
+
+    def sync(self, snapshot: Snapshot) -> None:
+        self._greedy.sync(snapshot)
+        self.epsilon = (
+            float(np.interp(snapshot.steps, [0, self._steps], [1, self._final])) if self._steps else self._final
+        )
+
+    def act(self, observations: np.ndarray, masks: np.ndarray | None, memory: np.ndarray) -> Acted:
+        actions, outputs, memory = self._greedy.act(observations, masks, memory)
+        randomise(actions, outputs.shape[1], masks, self.epsilon, self._rng)
+        return actions, outputs, memory
+
+
+class ActionNoise:
+    """Gaussian or Ornstein-Uhlenbeck noise, after uniform actions during the warm-up.
+
+    The OU state is this policy's memory, so the collector resets it with each episode and checkpoints it.
+    """
+
+    def __init__(self, greedy: Policy, config: Config, layout: ActionLayout, rng: np.random.Generator) -> None:
+        self._greedy, self._config, self._rng = greedy, config, rng
+        self.memory_size, self.noise = layout.amounts, greedy.noise
+        self._kept = 1 - _OU_THETA if config.action_noise == "ou" else 0.0
+        self._low, self._high = layout.unit_bounds
+
+    def sync(self, snapshot: Snapshot) -> None:
+        self._greedy.sync(snapshot)
+        self._warming_up = snapshot.steps < self._config.warmup_steps
+        self._scale = 1 - self._config.action_noise_decay * snapshot.progress
+
+    def act(self, observations: np.ndarray, masks: np.ndarray | None, memory: np.ndarray) -> Acted:
+        actions, outputs, _ = self._greedy.act(observations, masks, memory[:, :0])
+        memory = self._kept * memory + self._config.action_noise_std * self._rng.standard_normal(
+            memory.shape, np.float32
+        )
+        actions = self._rng.uniform(-1, 1, actions.shape) if self._warming_up else actions + self._scale * memory
+        # The critic must learn about the action that the environment gets.
+        return np.minimum(np.maximum(actions, self._low), self._high).astype(np.float32), outputs, memory

@@ -1,0 +1,155 @@
+"""One worker's replay memory.
+
+Each environment has a ring of rows. A row is a reset or a step, and holds the one frame that it produced
+(a vector is a stack of one), so a frame is stored once. A row's age, the steps since its reset, tells
+where its stack begins and whether the next row belongs to the same episode.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.task import Task
+from tf_a3c.experience.priorities import Priorities
+from tf_a3c.experience.records import Rollout
+
+
+class Transitions(NamedTuple):
+    observations: np.ndarray  # [N, ...]
+    actions: np.ndarray  # [N, width]
+    rewards: np.ndarray  # [N], discounted over up to n steps
+    discounts: np.ndarray  # [N], γ to the power of those steps, or 0 if they terminated
+    next_observations: np.ndarray  # [N, ...], after those steps
+    next_masks: np.ndarray  # [N, options]
+    weights: np.ndarray  # [N], importance weights
+    noise: np.ndarray  # [2, noisy weights], for the online and the target network
+
+
+def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], Any]]:
+    observations = task.observations
+    return {
+        "frames": (observations.shape[1:] if observations.images else observations.shape, observations.dtype),
+        "actions": ((task.actions.width,), np.float32),
+        "masks": ((task.actions.options,), bool),
+        "rewards": ((), np.float32),
+        "terminated": ((), bool),
+        "ages": ((), np.int32),
+        "drawable": ((), bool),
+    }
+
+
+def bytes_needed(config: Config, task: Task) -> int:
+    """By all workers together."""
+    row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in _columns(task).values())
+    return config.replay_size * (row + 20 * config.prioritized)
+
+
+class Replay:
+    def __init__(self, config: Config, task: Task, rng: np.random.Generator) -> None:
+        self._config, self._rng, self._images = config, rng, task.observations.images
+        self._stack = task.observations.shape[0] if self._images else 1
+        self._ring = config.replay_size // (config.workers * config.envs_per_worker)
+        size = self._ring * config.envs_per_worker
+        self._data = {name: np.zeros((size, *shape), dtype) for name, (shape, dtype) in _columns(task).items()}
+        self._written = np.zeros(config.envs_per_worker, np.int64)  # Rows ever written to each ring.
+        self._priorities = Priorities(size, config.priority_kind, config.priority_alpha) if config.prioritized else None
+
+    def add(self, rollout: Rollout) -> None:
+        data, touched = self._data, []
+        for t, b in np.ndindex(rollout.rewards.shape):
+            if rollout.starts[t, b]:
+                touched += self._write(b, rollout.observations[t, b], reset=True)
+            touched += self._write(b, rollout.next_observations[t, b], reset=False)
+            row = touched[-2]
+            data["actions"][row], data["masks"][row] = rollout.actions[t, b], rollout.next_masks[t, b]
+            data["rewards"][row], data["terminated"][row] = rollout.rewards[t, b], rollout.terminated[t, b]
+        if self._priorities:
+            rows = np.array(touched)
+            self._priorities.admit(rows, data["drawable"][rows])
+
+    def sample(self, progress: float) -> tuple[np.ndarray, Transitions]:
+        """The rows drawn, and their transitions. β rises to 1 with the run's `progress`."""
+        config, data = self._config, self._data
+        if self._priorities:
+            beta = config.priority_beta + (1 - config.priority_beta) * progress
+            rows, weights = self._priorities.draw(config.batch_size, beta, self._rng)
+        else:
+            rows, weights = self._draw_uniformly(config.batch_size), np.ones(config.batch_size, np.float32)
+        rewards, discounts, last = self._look_ahead(rows)
+        before, after = self._observations(self._moved(rows, -1)), self._observations(last)
+        no_noise = np.zeros((2, 0), np.float32)
+        return rows, Transitions(
+            before, data["actions"][rows], rewards, discounts, after, data["masks"][last], weights, no_noise
+        )
+
+    def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        if self._priorities and len(errors) and np.isfinite(errors).all():
+            self._priorities.update(rows, errors)
+
+    def get_state(self) -> dict[str, Any]:
+        """Views of the part in use, not copies: they are good only while the worker is at rest."""
+        used = min(self._ring, int(self._written.max()))
+        return {
+            "data": {name: self._by_ring(column)[:, :used] for name, column in self._data.items()},
+            "written": self._written,
+            "priorities": self._priorities.get_state() if self._priorities else None,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Takes the arrays out of `state`, so that gigabytes are not held twice."""
+        for name in self._data:
+            saved = state["data"].pop(name)
+            if saved.shape[1] == self._ring and saved.flags.writeable:
+                self._data[name] = saved.reshape(self._data[name].shape)
+            else:
+                self._by_ring(self._data[name])[:, : saved.shape[1]] = saved
+        self._written[:] = state["written"]
+        if self._priorities:
+            self._priorities.set_state(state["priorities"])
+
+    def _by_ring(self, column: np.ndarray) -> np.ndarray:
+        return column.reshape(len(self._written), self._ring, *column.shape[1:])
+
+    def _moved(self, rows: Any, by: Any) -> Any:
+        """Rows further round their own ring."""
+        return rows - rows % self._ring + (rows + by) % self._ring
+
+    def _write(self, ring: int, observation: np.ndarray, reset: bool) -> list[int]:
+        """Returns the new row, and the old row whose earliest frame it has overwritten."""
+        data, row = self._data, ring * self._ring + int(self._written[ring]) % self._ring
+        orphan = self._moved(row, self._stack)
+        data["frames"][row] = observation[-1] if self._images else observation
+        data["ages"][row] = 0 if reset else data["ages"][self._moved(row, -1)] + 1
+        data["drawable"][row], data["drawable"][orphan] = not reset, False
+        self._written[ring] += 1
+        return [row, orphan]
+
+    def _draw_uniformly(self, count: int) -> np.ndarray:
+        used, rows = min(self._ring, int(self._written.max())), np.zeros(0, np.int64)
+        while len(rows) < count:
+            rings, places = np.divmod(self._rng.integers(len(self._written) * used, size=2 * count), used)
+            drawn = rings * self._ring + places
+            rows = np.concatenate([rows, drawn[self._data["drawable"][drawn]]])
+        return rows[:count]
+
+    def _look_ahead(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Up to n steps from each row; fewer at an episode's end, or at the newest row."""
+        data, gamma = self._data, np.float32(self._config.gamma)
+        rewards, discounts, last = data["rewards"][rows], gamma * ~data["terminated"][rows], rows
+        for _ in range(self._config.n_step - 1):
+            following = self._moved(last, 1)
+            # Resets are not drawable, and nor is the row after the newest.
+            goes_on = data["drawable"][following] & ~data["terminated"][last]
+            rewards = rewards + goes_on * discounts * data["rewards"][following]
+            discounts = np.where(goes_on, discounts * gamma * ~data["terminated"][following], discounts)
+            last = np.where(goes_on, following, last)
+        return rewards, discounts, last
+
+    def _observations(self, rows: np.ndarray) -> np.ndarray:
+        if not self._images:
+            return self._data["frames"][rows]
+        # A young episode's stack repeats its first frame, as the environment's does.
+        back = np.minimum(np.arange(self._stack)[::-1], self._data["ages"][rows, None])
+        return self._data["frames"][self._moved(rows[:, None], -back)]

@@ -1,0 +1,149 @@
+"""When workers step: each on its own thread, or all on one thread in a seeded order."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.ledger import Stop
+from tf_a3c.runtimes.threads import Runnable, Threads
+
+_PATIENCE_SECONDS = 5.0  # How long a checkpoint waits for steps to finish.
+State = dict[str, Any]
+
+
+class _Gate:
+    """Held by a thread while it steps, and by a checkpoint while it reads that thread's workers."""
+
+    def __init__(self) -> None:
+        self._inside, self._door = threading.Lock(), threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._door:
+            self._inside.acquire()
+
+    def __exit__(self, *error: Any) -> None:
+        self._inside.release()
+
+    def hold(self, holding: contextlib.ExitStack, deadline: float) -> bool:
+        with self._door:  # Keeps the stepping thread from taking the lock straight back.
+            held = self._inside.acquire(timeout=max(0.1, deadline - time.monotonic()))
+        if held:
+            holding.callback(self._inside.release)
+        return held
+
+
+class FreeSchedule:
+    """The paper's: every worker steps as fast as it can.
+
+    Unless `keeps_state`, a checkpoint neither stops the workers nor saves them: on resuming they start new
+    episodes, with random numbers from the seed and the step count.
+    """
+
+    def __init__(
+        self, workers: Sequence[Runnable], stop: Stop, on_ready: Callable[[], None], keeps_state: bool
+    ) -> None:
+        self._workers, self._stop, self._on_ready, self._keeps_state = workers, stop, on_ready, keeps_state
+        self._gates = [_Gate() for _ in workers]
+        self._final_states: dict[int, State] = {}
+        self.unpaused = threading.Event()
+        self.unpaused.set()
+
+    def start(self, threads: Threads) -> None:
+        for index, worker in enumerate(self._workers):
+            threads.start(f"worker {index}", functools.partial(self._run, index), worker.abort)
+
+    @contextlib.contextmanager
+    def state(self) -> Iterator[State | None]:
+        """A worker that is stuck in a step is left out."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with contextlib.ExitStack() as holding:
+            states = [
+                (self._final_states.get(index) or worker.get_state()) if gate.hold(holding, deadline) else {}
+                for index, (worker, gate) in enumerate(zip(self._workers, self._gates))
+                if self._keeps_state
+            ]
+            yield {"workers": states}
+
+    def set_state(self, state: State) -> None:
+        for worker, saved in zip(self._workers, state.get("workers", ())):
+            worker.set_state(saved.get("worker", saved))  # A seeded schedule's has one more layer.
+
+    def _run(self, index: int) -> None:
+        worker, gate = self._workers[index], self._gates[index]
+        try:
+            with gate:
+                worker.open()
+            self._on_ready()
+            while not self._stop.is_set():
+                with gate:
+                    worker.step()
+                if not self.unpaused.is_set():
+                    self.unpaused.wait()
+        finally:
+            with gate, contextlib.closing(worker):
+                if self._keeps_state:
+                    self._final_states[index] = worker.get_state()
+
+
+class SeededSchedule:
+    """One worker steps at a time, in a seeded order, each with the weights that its last push returned.
+
+    Gradients are thus as stale as on free threads, but the same ones every time.
+    """
+
+    def __init__(
+        self, workers: Sequence[Runnable], stop: Stop, on_ready: Callable[[], None],
+        rng: np.random.Generator, between_steps: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self._workers, self._stop, self._on_ready = workers, stop, on_ready
+        self._rng, self._between_steps = rng, between_steps
+        self._gate = _Gate()
+        self._final_state: State | None = None
+        self.unpaused = threading.Event()
+        self.unpaused.set()
+
+    def start(self, threads: Threads) -> None:
+        threads.start("workers", self._run, self._abort)
+
+    @contextlib.contextmanager
+    def state(self) -> Iterator[State | None]:
+        """Holds the workers at rest, and gives their state; or None if one is still in mid-step."""
+        with contextlib.ExitStack() as holding:
+            at_rest = self._gate.hold(holding, time.monotonic() + _PATIENCE_SECONDS)
+            yield (self._final_state or self._state()) if at_rest else None
+
+    def set_state(self, state: State) -> None:
+        if "rng" in state:
+            self._rng.bit_generator.state = state["rng"]
+        for worker, saved in zip(self._workers, state.get("workers", ())):
+            worker.set_state(saved)
+
+    def _state(self) -> State:
+        return {"rng": self._rng.bit_generator.state, "workers": [worker.get_state() for worker in self._workers]}
+
+    def _run(self) -> None:
+        with contextlib.ExitStack() as closing:
+            with self._gate:
+                for worker in self._workers:
+                    closing.callback(worker.close)
+                    worker.open()
+            self._on_ready()
+            try:
+                while not self._stop.is_set():
+                    self._between_steps()
+                    with self._gate:
+                        if not self._stop.is_set():
+                            self._workers[int(self._rng.integers(len(self._workers)))].step()
+                    self.unpaused.wait()
+            finally:
+                with self._gate:
+                    self._final_state = self._state()
+
+    def _abort(self) -> None:
+        for worker in self._workers:
+            worker.abort()
