@@ -6,9 +6,11 @@ import pytest
 from tests import toys
 from tests.helpers import plan
 from tf_a3c import RunError
+from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import Report
 from tf_a3c.ledger import Ledger, Stop
 from tf_a3c.models.acting import Actors
+from tf_a3c.models.local_copy import LocalCopy
 from tf_a3c.models.networks import Networks
 from tf_a3c.store import Store
 from tf_a3c.workers import LocalWorker, Workshop
@@ -16,8 +18,8 @@ from tf_a3c.workers import LocalWorker, Workshop
 RMSPROP = {"optimizer": "rmsprop", "optimizer_decay": 0.99, "optimizer_epsilon": 0.1, "anneal_lr": False}
 
 
-def make_store(**flags):
-    the_plan = plan(toys.Match, hidden_sizes=4, **flags)
+def make_store(env=toys.Match, **flags):
+    the_plan = plan(env, hidden_sizes=4, **flags)
     return Store(Networks(the_plan.config, the_plan.task), Ledger(the_plan.config, Stop()))
 
 
@@ -84,3 +86,33 @@ def test_a_non_finite_gradient_never_reaches_the_optimizer():
     with pytest.raises(RunError, match="worker 3, step 8: gradient is nan"):
         store.push(np.full_like(store.pull().weights, np.nan), Report(3, steps=8))
     assert np.isfinite(step_taken(store)).all()
+
+
+@pytest.mark.parametrize("flags", [{}, {"algo": "dqn"}, {"algo": "dqn", "dueling": True}])
+def test_new_return_statistics_leave_the_values_as_they_were(flags):
+    store = make_store(**flags)
+
+    def values(snapshot):
+        local = LocalCopy(store.networks, snapshot.weights, snapshot.observation_scaling, snapshot.return_scaling)
+        features = local.see(np.float32([[0], [1], [-4]]))
+        return local.action_values(features) if flags else local.value(features)
+
+    before = store.push(None, Report(0, return_moments=Moments(10, 5.0, 4.0)))
+    after = store.push(np.zeros_like(before.weights), Report(0, return_moments=Moments(10, -20.0, 100.0)))
+    assert after.return_scaling[1] > 5 * before.return_scaling[1]
+    np.testing.assert_allclose(values(after), values(before), atol=1e-5)
+
+
+def test_the_target_is_copied_on_the_global_step_count():
+    store, copied = make_store(algo="q1", target_steps=10), []
+    for worker in range(8):
+        snapshot = store.push(np.ones_like(store.pull().weights), Report(worker, steps=4))
+        copied.append(np.array_equal(snapshot.target[0], snapshot.weights))
+    assert copied == [False, False, True, False, True, False, False, True]  # At 12, 20 and 32 steps.
+
+
+def test_a_soft_target_moves_by_tau():
+    store = make_store(toys.Drift, algo="ddpg", tau=0.25)
+    before = store.pull().weights
+    after = store.push(np.ones_like(before), Report(0))
+    np.testing.assert_allclose(after.target[0], 0.75 * before + 0.25 * after.weights, atol=1e-7)

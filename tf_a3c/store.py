@@ -1,5 +1,6 @@
 """The global scope: the Keras actor and critic, the optimizer that all workers share, normalisers and targets."""
 
+import contextlib
 import dataclasses
 import math
 import threading
@@ -34,19 +35,12 @@ class Store:
         weights = None
         if gradient is not None:
             self._refuse_non_finite(gradient, report)
-            if self._config.hogwild:
-                weights = self._apply(gradient)
-        with self.lock:
-            if gradient is not None and weights is None:
-                weights = self._apply(gradient)
-            if report.observation_moments:
-                self._observation_moments = self._observation_moments.merge(report.observation_moments)
-            if report.return_moments:
-                self._return_moments = moments.merge_returns(self._return_moments, report.return_moments)
-            self.ledger.record(report, updated=gradient is not None)
-            self._move_target(weights)
-            self._publish(self._snapshot.weights if weights is None else weights)
-            return self._snapshot
+        with contextlib.nullcontext() if self._config.hogwild else self.lock:
+            rescaling = self._merge_returns(report)
+            if gradient is not None:
+                rate_scale = 1 - self._snapshot.progress if self._config.anneal_lr else 1.0
+                weights = self.optimizer.apply(gradient, rate_scale, rescaling)
+            return self._record(weights, report)
 
     def take_news(self) -> News:
         with self.lock:
@@ -78,8 +72,27 @@ class Store:
         self._target = state["target"]
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
-    def _apply(self, gradient: np.ndarray) -> np.ndarray:
-        return self.optimizer.apply(gradient, 1 - self._snapshot.progress if self._config.anneal_lr else 1.0)
+    def _merge_returns(self, report: Report) -> tuple[float, float]:
+        """Pop-Art (van Hasselt et al. 2016): how the outputs must change for the values to stay as they are.
+
+        Otherwise a wider scale would widen the bootstrapped returns, which would widen the scale.
+        """
+        if not report.return_moments:
+            return 1.0, 0.0
+        with self.lock:
+            old_mean, old_std = moments.return_scaling(self._return_moments).tolist()
+            self._return_moments = moments.merge_returns(self._return_moments, report.return_moments)
+            mean, std = moments.return_scaling(self._return_moments).tolist()
+        return old_std / std, (old_mean - mean) / std
+
+    def _record(self, weights: np.ndarray | None, report: Report) -> Snapshot:
+        with self.lock:
+            if report.observation_moments:
+                self._observation_moments = self._observation_moments.merge(report.observation_moments)
+            self.ledger.record(report, updated=weights is not None)
+            self._move_target(weights)
+            self._publish(self._snapshot.weights if weights is None else weights)
+            return self._snapshot
 
     def _move_target(self, new_weights: np.ndarray | None) -> None:
         """Softly at each update, or by a copy whenever the global step count passes a multiple."""

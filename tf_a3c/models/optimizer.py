@@ -21,16 +21,19 @@ class SharedOptimizer:
                     rho=config.optimizer_decay, epsilon=config.optimizer_epsilon, centered=config.centered
                 )
             self.keras_optimizer.build(networks.variables)  # Keras would build lazily, with no mutex.
-        specs = [tf.TensorSpec([networks.layout.size]), tf.TensorSpec([])]
+        specs = [tf.TensorSpec([networks.layout.size]), tf.TensorSpec([3])]
         # XLA locks the variables for the whole update, which is just what Hogwild! does not do.
         self.compiled = Compiled(self._apply, specs, networks.large, xla=not config.hogwild)
         untouched = self.get_state()
         self.apply(np.zeros(networks.layout.size, np.float32), 0.0)  # Compiles now, not on the clock.
         self.set_state(untouched)
 
-    def apply(self, gradient: np.ndarray, rate_scale: float) -> np.ndarray:
-        """Updates the global Keras models, and returns their new weights."""
-        return self.compiled(gradient, np.array(rate_scale, np.float32))[0]
+    def apply(self, gradient: np.ndarray, rate_scale: float, rescaling: tuple[float, float] = (1, 0)) -> np.ndarray:
+        """Updates the global Keras models, and returns their new weights.
+
+        With `rescaling` (a, b), the outputs that are values then become a·output + b.
+        """
+        return self.compiled(gradient, np.array([rate_scale, *rescaling], np.float32))[0]
 
     def get_state(self) -> list[np.ndarray]:
         return [np.array(variable.numpy()) for variable in self.keras_optimizer.variables]
@@ -39,7 +42,8 @@ class SharedOptimizer:
         for variable, value in zip(self.keras_optimizer.variables, state, strict=True):
             variable.assign(value)
 
-    def _apply(self, gradient: Tensor, rate_scale: Tensor) -> list[Tensor]:
+    def _apply(self, gradient: Tensor, numbers: Tensor) -> list[Tensor]:
+        rate_scale, factor, offset = tf.unstack(numbers)
         networks, config = self._networks, self._networks.config
         parts = networks.layout.split(gradient, tf.reshape)
         critic_rate = config.actor_lr if config.learns_q else config.critic_lr
@@ -48,4 +52,16 @@ class SharedOptimizer:
         for piece, variable, rate in zip(itertools.chain(*parts.values()), networks.variables, rates):
             self.keras_optimizer.update_step(piece, variable, rate * rate_scale)
         self.keras_optimizer.iterations.assign_add(1)
+        if config.normalize_returns:
+            self._rescale_values(factor, offset)
         return [tf.concat([tf.reshape(variable, [-1]) for variable in networks.variables], 0)]
+
+    def _rescale_values(self, factor: Tensor, offset: Tensor) -> None:
+        networks = self._networks
+        heads = [(networks.critic, offset)] if networks.critic else []
+        if networks.config.learns_q:
+            heads.append((networks.actor, 0.0 if networks.config.dueling else offset))
+        for head, shift in heads:
+            last = head.layers[-1]
+            last.kernel.assign(last.kernel * factor)
+            last.bias.assign(last.bias * factor + shift)
