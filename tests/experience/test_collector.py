@@ -15,8 +15,8 @@ SNAPSHOT = Snapshot(None, None, None, version=0, steps=1000)
 class Constant:
     memory_size, noise = 0, np.zeros(0)
 
-    def __init__(self, action=0):
-        self.action = action
+    def __init__(self, action=0, options=2):
+        self.action, self.options = action, options
 
     def sync(self, snapshot):
         pass
@@ -24,7 +24,7 @@ class Constant:
     def act(self, observations, masks, memory):
         return (
             np.full((len(observations), 1), self.action, np.float32),
-            np.zeros((len(observations), 2)),
+            np.zeros((len(observations), self.options)),
             memory,
         )
 

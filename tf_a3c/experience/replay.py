@@ -46,6 +46,13 @@ def bytes_needed(config: Config, task: Task) -> int:
     return config.replay_size * (row + 20 * config.prioritized)
 
 
+def n_step_sums(rewards: np.ndarray, discounts: np.ndarray, goes_on: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Σ r[k]·d[0]…d[k−1], the product of all d, and how many steps, until `goes_on` first fails. [N, n] -> [N]."""
+    used = np.logical_and.accumulate(goes_on, axis=1)
+    products = np.where(used, discounts, 1).cumprod(axis=1)
+    return rewards[:, 0] + ((rewards * used)[:, 1:] * products[:, :-1]).sum(axis=1), products[:, -1], used.sum(axis=1)
+
+
 class Replay:
     def __init__(self, config: Config, task: Task, rng: np.random.Generator) -> None:
         self._config, self._rng, self._images = config, rng, task.observations.images
@@ -136,16 +143,12 @@ class Replay:
 
     def _look_ahead(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Up to n steps from each row; fewer at an episode's end, or at the newest row."""
-        data, gamma = self._data, np.float32(self._config.gamma)
-        rewards, discounts, last = data["rewards"][rows], gamma * ~data["terminated"][rows], rows
-        for _ in range(self._config.n_step - 1):
-            following = self._moved(last, 1)
-            # Resets are not drawable, and nor is the row after the newest.
-            goes_on = data["drawable"][following] & ~data["terminated"][last]
-            rewards = rewards + goes_on * discounts * data["rewards"][following]
-            discounts = np.where(goes_on, discounts * gamma * ~data["terminated"][following], discounts)
-            last = np.where(goes_on, following, last)
-        return rewards, discounts, last
+        data, ahead = self._data, self._moved(rows[:, None], np.arange(self._config.n_step))  # [N, n]
+        # Resets are not drawable, and nor is the row after the newest.
+        goes_on, alive = data["drawable"][ahead], ~data["terminated"][ahead]
+        goes_on[:, 1:] &= alive[:, :-1]
+        rewards, discounts, taken = n_step_sums(data["rewards"][ahead], np.float32(self._config.gamma) * alive, goes_on)
+        return rewards, discounts, self._moved(rows, taken - 1)
 
     def _observations(self, rows: np.ndarray) -> np.ndarray:
         if not self._images:
