@@ -140,6 +140,8 @@ def _for_vectors(asked: Config, kind: Kind, stale: bool) -> dict[str, Any]:
         values.update(t_max=8, huber_delta=0.0, momentum=0.9)
     elif kind.continuous:
         values.update(gamma=0.95, entropy_beta=0.0, actor_lr=1.5e-3, critic_lr=3e-3)
+    else:
+        values["gamma"] = 0.995
     if asked.lstm:
         values["hidden_sizes"] = (64,)
     if stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.
