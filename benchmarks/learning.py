@@ -22,6 +22,11 @@ TASKS = {
     "cartpole_no_velocity": ("--preset=cartpole_no_velocity --lstm", 3),
     "chain": (_CHAIN, 5),
     "chain_noisy": (f"{_CHAIN} --noisy --noise_scale=30", 5),
+    **{f"{algo}_cartpole": (f"--env=CartPole-v1 --algo={algo} --max_steps=4e5", 3) for algo in ("q1", "sarsa1", "qn")},
+    "dqn_cartpole": ("--env=CartPole-v1 --algo=dqn --max_steps=6e4", 3),
+    "dqn_acrobot": ("--env=Acrobot-v1 --algo=dqn", 3),
+    "ddpg_pendulum": ("--env=Pendulum-v1 --algo=ddpg --max_steps=15e3", 3),
+    "ddpg_mountain_car": ("--preset=ddpg_mountain_car", 3),
 }
 
 _KERAS_ALONE = """

@@ -43,11 +43,15 @@ class Toy(gym.Env):
 
 
 class TwoStates(Toy):
-    """Stays in state 1, which pays 1, or state 0, which pays 0. Every step is truncated."""
+    """Stays in state 1, which pays 1, or state 0, which pays 0. Episodes end only by truncation."""
 
     terminates = False
 
+    def __init__(self, longest=1):
+        self.longest = longest
+
     def begin(self):
+        self.length = self.np_random.integers(self.longest) + 1
         self.state = int(self.np_random.integers(2))
 
     def see(self):

@@ -15,9 +15,13 @@ def learn(train):
     return functools.partial(train, deterministic=True)
 
 
-@pytest.mark.parametrize("flags", [{}, {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5}])
+# An LSTM's memory after step n is trained only by episodes longer than n, so those episodes vary.
+RECURRENT = {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5, "env_kwargs": {"longest": 30}}
+
+
+@pytest.mark.parametrize("flags", [{}, RECURRENT])
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn, flags):
-    critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=100_000, **flags).run_dir, "critic")
+    critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=50_000, **flags).run_dir, "critic")
     states, memory = np.float32([[1], [0]]), np.zeros((2, 64), np.float32)
     values = critic([states, memory, memory])[0] if flags else critic(states)
     np.testing.assert_allclose(values, [[10], [0]], atol=0.3)
@@ -59,7 +63,9 @@ def test_reused_buffers_and_scribbled_actions_change_nothing(learn):
 @pytest.mark.parametrize("infinite", [False, True])
 def test_every_mean_converges_within_uneven_bounds(learn, infinite):
     env = toys.Reach(infinite)
-    run_dir = learn(toys.Reach, env_kwargs={"infinite": infinite}, max_steps=150_000).run_dir
+    run_dir = learn(
+        toys.Reach, env_kwargs={"infinite": infinite}, t_max=8, max_steps=50_000 if infinite else 400_000
+    ).run_dir
     action = np.array(load_keras(run_dir)(np.zeros((1, 1))))[0]
     tolerance = 0.1 if infinite else 0.1 * (env.HIGH - env.LOW)
     assert env.action_space.contains(action) and (np.abs(action - env.point) < tolerance).all()
@@ -88,7 +94,7 @@ def test_masks_hold_in_training_evaluation_and_play(learn):
 
 
 def test_nested_and_offset_spaces_learn(learn):
-    run_dir = learn(toys.Nested, noisy=True, max_steps=40_000).run_dir
+    run_dir = learn(toys.Nested, noisy=True, t_max=8, max_steps=40_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Nested()) > 4.8
 
 

@@ -156,19 +156,25 @@ def test_noisy_nets_and_ranks_learn(learn):
 
 
 class FarReach(toys.Reach):
+    """Distances count in units of each range: a critic cannot resolve a range 40 times smaller than another."""
+
+    def __init__(self, infinite):
+        super().__init__(infinite)
+        self.ranges = 3 if infinite else self.HIGH - self.LOW
+
     def see(self):
         return np.float32([1000])
 
     def pay(self, action):
-        return 100 * super().pay(action) - 1000
+        return -100 * float(np.square((action - self.point) / self.ranges).sum()) - 1000
 
 
 @pytest.mark.parametrize("infinite", [False, True])
 def test_ddpg_reaches_a_point_within_uneven_bounds(learn, infinite):
-    flags = {"hidden_sizes": "64,64", "actor_lr": 1e-3, "critic_lr": 3e-3, "max_steps": 16_000, "envs_per_worker": 4}
+    flags = {"hidden_sizes": "64,64", "actor_lr": 1e-3, "critic_lr": 3e-3, "max_steps": 10_000, "envs_per_worker": 4}
     env, run_dir = FarReach(infinite), learn(FarReach, "ddpg", env_kwargs={"infinite": infinite}, **flags)
     action = np.array(load_keras(run_dir)(np.float32([[1000]])))[0]
-    assert env.action_space.contains(action) and np.abs(action - env.point).max() < 0.3
+    assert env.action_space.contains(action) and (np.abs(action - env.point) < 0.1 * env.ranges).all()
     np.testing.assert_allclose(tf_a3c.load_policy(run_dir).act([1000]), action, atol=1e-4)
 
 

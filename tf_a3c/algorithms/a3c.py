@@ -1,8 +1,8 @@
 """Asynchronous advantage actor-critic: Algorithm S3 of Mnih et al. (2016), arXiv:1602.01783.
 
 Departures, each of which a flag undoes: a worker steps several environments; returns use GAE's λ;
-values and advantages are standardised; losses are averaged. One more is fixed: a rollout runs on
-through an episode's end, so that every update has the same shape.
+values and advantages are standardised; losses are averaged; saturated means are penalised. One more is
+fixed: a rollout runs on through an episode's end, so that every update has the same shape.
 """
 
 from tf_a3c.algorithms import returns
@@ -55,6 +55,8 @@ def gradient(local: LocalCopy, target: None, rollout: Rollout) -> Learned:
         value_loss = local.total(tf.square((targets - values) / std))  # dθv
         entropy_beta = 0.0 if config.noisy else config.entropy_beta  # NoisyNet explores in its place.
         loss = policy_loss + entropy_beta * entropy_loss + config.value_weight * value_loss
+        if actions.amounts:
+            loss += config.saturation_weight * local.total(policy.overshoot())
 
     flat_gradient, norm = local.flat_gradient(tape, loss)
     statistics = {

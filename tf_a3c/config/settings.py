@@ -52,6 +52,7 @@ class Config(EnvSettings):
     gamma: float = option(0.99, _FRACTION, "The discount.")
     gae_lambda: float = option(0.9, _FRACTION, "λ of GAE; 1 gives the paper's n-step return.", "a3c")
     entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", "entropy")
+    saturation_weight: float = option(0.003, real(0), "Weight of the penalty on means stuck at a bound.", "gaussian")
     value_weight: float = option(0.5, _POSITIVE, "Weight of the critic's squared error.", "a3c")
     loss_reduction: str = option("mean", choice("mean", "sum"), "Average or sum losses over a rollout.")
     vtrace: bool = option(False, switch, "Correct for stale rollouts with V-trace.", "a3c")

@@ -38,6 +38,7 @@ class Distribution:
         self._layout = layout
         self.logits = [tf.where(masks[..., at], outputs[..., at], _FORBIDDEN) for at in layout.option_slices]
         raw_means = outputs[..., layout.options : layout.options + layout.amounts]
+        self._bounded_raw_means = tf.where(layout.bounded, raw_means, 0.0)
         self.means = tf.where(layout.bounded, tf.tanh(raw_means), raw_means)
         self.stds = tf.nn.softplus(outputs[..., layout.options + layout.amounts :]) + SMALLEST_STD
 
@@ -51,6 +52,10 @@ class Distribution:
     def entropy(self) -> Tensor:
         terms = [categorical_entropy(logits) for logits in self.logits]
         return tf.add_n([*terms, gaussian_entropy(self.stds)] if self._layout.amounts else terms)
+
+    def overshoot(self) -> Tensor:
+        """Σ max(0, |raw mean| − 2)²: how far bounded means have gone into the flat of tanh, which has no way back."""
+        return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(self._bounded_raw_means) - 2)), -1)
 
     def saturation(self) -> Tensor:
         """The share of bounded means that sit at a bound, where tanh passes almost no gradient."""
