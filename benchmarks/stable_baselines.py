@@ -33,7 +33,10 @@ ZOO: dict[tuple[str, str], tuple[int, int, dict[str, Any]]] = {
         "ent_coef": 0.01, "vf_coef": 0.25,
         "policy_kwargs": {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}},
     }),
+    # These three are SB3's own defaults: DQN has 64×64 and batches of 32 every 4 steps; DDPG 400×300 and 256.
     ("A2C", "Waiting"): (8, 1_000_000, {}),
+    ("DQN", "CartPole-v1"): (1, 1_000_000, {}),
+    ("DDPG", "Pendulum-v1"): (1, 1_000_000, {}),
 }  # fmt: skip
 EVALUATION_STEPS = {"A2C": 10_000, "PPO": 4096, "SAC": 500}
 
@@ -44,7 +47,7 @@ class Watch(BaseCallback):
     def __init__(self, flags: argparse.Namespace) -> None:
         super().__init__()
         self.flags, self.reached, self.scoring_seconds = flags, False, 0.0
-        self._due = EVALUATION_STEPS[flags.algo]
+        self._due = EVALUATION_STEPS.get(flags.algo, 0)
 
     def seconds(self) -> float:
         return time.monotonic() - self._started - self.scoring_seconds

@@ -30,6 +30,8 @@ class Store:
     def pull(self) -> Snapshot:
         return self._snapshot
 
+    pull_newest = pull
+
     def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
         """Applies a gradient, however stale, and returns the new parameters."""
         weights = None

@@ -103,6 +103,9 @@ class LaggingWorker:
     def pull(self) -> Snapshot:
         return self._snapshot
 
+    def pull_newest(self) -> Snapshot:
+        return self._store.pull_newest()
+
     def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
         self._snapshot = self._store.push(gradient, report)
         return self._snapshot

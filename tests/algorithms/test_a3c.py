@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tf_a3c
 from tests import toys
@@ -48,6 +49,14 @@ def test_a_huge_reward_keeps_everything_finite(learn):
 def test_episodes_of_one_step_and_of_one_more_than_a_rollout(learn, length, optimizer):
     run_dir = learn(toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(length)) == length
+
+
+@pytest.mark.parametrize(("workers", "stale"), [(1, False), (16, True)])
+def test_vtrace_discounts_stale_experience_and_only_that(learn, workers, stale):
+    run_dir = learn(toys.Match, vtrace=True, workers=workers, actor_lr=3e-3, max_steps=10_000).run_dir
+    weight = EventAccumulator(str(run_dir / "tensorboard")).Reload().Scalars("train/vtrace_weight")[0].value
+    assert weight < 0.98 if stale else weight == pytest.approx(1, abs=1e-4)
+    assert mean_return(tf_a3c.load_policy(run_dir), toys.Match()) == 5
 
 
 def test_hogwild_learns(train):

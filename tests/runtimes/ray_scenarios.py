@@ -44,7 +44,7 @@ def test_a_resumed_run_on_ray_equals_a_straight_one_on_threads(train, cluster):
     class InACell(toys.Drift):
         pass
 
-    exact = {**RAY, "deterministic": True, "anneal_lr": False}
+    exact = {**RAY, "deterministic": True, "anneal_lr": False, "vtrace": True}
     straight = train(InACell, max_steps=400, **{**exact, "runtime": "threads"}).run_dir
     stopped = train(InACell, max_steps=170, **exact).run_dir
     tf_a3c.train(InACell, run_dir=stopped, resume=True, max_steps=400)

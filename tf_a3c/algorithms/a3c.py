@@ -21,6 +21,8 @@ def step(worker: Kit) -> None:
     with worker.turn():
         snapshot = worker.store.pull()  # θ′ ← θ and θ′v ← θv
         rollout, report = worker.collector.collect(snapshot)  # act by π(a|s; θ′) for t_max steps
+    if worker.config.vtrace:  # Not in the paper: learn at the newest θ, from what the older θ′ did.
+        snapshot = worker.store.pull_newest()
     gradient = worker.gradient(snapshot, rollout, report)[0] if rollout else None  # dθ and dθv, as below
     worker.store.push(gradient, report)  # asynchronous update of θ and θv
 
@@ -68,6 +70,8 @@ def gradient(local: LocalCopy, target: None, rollout: Rollout) -> Learned:
         "error_variance": tf.math.reduce_variance((targets - values) / std),
         "return_variance": tf.math.reduce_variance((targets - local.return_mean) / std),
     }
+    if config.vtrace:
+        statistics["vtrace_weight"] = tf.reduce_mean(tf.minimum(ratios, 1.0))
     return Learned(flat_gradient, targets, statistics)
 
 

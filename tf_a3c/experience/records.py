@@ -63,6 +63,10 @@ class Report:
 class StoreHandle(Protocol):
     """All that a worker sees of the store."""
 
-    def pull(self) -> Snapshot: ...
+    def pull(self) -> Snapshot:
+        """The parameters to act with. They may be as old as this worker's last push."""
+
+    def pull_newest(self) -> Snapshot:
+        """The parameters as they are now, even if that takes another message."""
 
     def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot: ...

@@ -1,8 +1,10 @@
 """Whole workers as Ray actors. A thread of the driver carries each one's snapshots out and gradients back."""
 
+import concurrent.futures
 import contextlib
 import logging
 import os
+import queue
 import signal
 import sys
 import threading
@@ -20,6 +22,7 @@ from tf_a3c.runtimes import processes
 # Builds a worker around the store that it is given. Its other arguments are the index and the step count.
 BuildWorker = Callable[[StoreHandle, int, int], Any]
 
+_WANTS_NEWEST = "wants the newest snapshot"
 _ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
@@ -52,13 +55,21 @@ def connect(config: Config) -> Iterator[None]:
 
 
 class _Mailbox:
-    """The store as a remote worker sees it."""
+    """The store as a remote worker sees it. Only the driver can call, so a request goes out as a reply."""
 
     snapshot: Snapshot
     pushed: tuple[np.ndarray | None, Report]
 
+    def __init__(self) -> None:
+        self.incoming: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
+        self.outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
     def pull(self) -> Snapshot:
         return self.snapshot
+
+    def pull_newest(self) -> Snapshot:
+        self.outgoing.put(_WANTS_NEWEST)
+        return self.incoming.get()
 
     def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
         self.pushed = gradient, report
@@ -66,29 +77,40 @@ class _Mailbox:
 
 
 class _Host:
-    """The actor."""
+    """The actor. Its worker lives on one other thread, so that it can wait in mid-step for a snapshot."""
 
     def open(self, paths: list[str], payload: bytes, index: int, steps: int, state: dict[str, Any]) -> None:
         sys.path.extend(paths)
         build, _ = cloudpickle.loads(payload)
-        self._mailbox = _Mailbox()
+        self._mailbox, self._thread = _Mailbox(), concurrent.futures.ThreadPoolExecutor(1)
         self._worker = build(self._mailbox, index, steps)
         self._worker.set_state(state)
-        self._worker.open()
+        self._thread.submit(self._worker.open).result()
 
     def step(self, snapshot: Snapshot) -> Any:
         self._mailbox.snapshot = snapshot
-        try:
-            self._worker.step()
-        except RunError as error:  # Returned, because Ray would wrap it in a page of its own.
-            return error
-        return self._mailbox.pushed
+        self._thread.submit(self._worker.step).add_done_callback(self._mailbox.outgoing.put)
+        return self._reply()
+
+    def carry_on(self, newest: Snapshot) -> Any:
+        self._mailbox.incoming.put(newest)
+        return self._reply()
 
     def get_state(self) -> dict[str, Any]:
         return self._worker.get_state()
 
     def close(self) -> None:
-        self._worker.close()
+        self._thread.submit(self._worker.close).result()
+
+    def _reply(self) -> Any:
+        message = self._mailbox.outgoing.get()
+        if message == _WANTS_NEWEST:
+            return message
+        try:
+            message.result()
+        except RunError as error:  # Returned, because Ray would wrap it in a page of its own.
+            return error
+        return self._mailbox.pushed
 
 
 class _Lost(Exception):
@@ -116,6 +138,8 @@ class RayWorker:
             if self._actor is None:
                 self._place()
             result = self._call("step", self._store.pull())
+            while result == _WANTS_NEWEST:
+                result = self._call("carry_on", self._store.pull_newest())
         except _Lost as lost:
             self._recover(str(lost))
             return

@@ -1,0 +1,70 @@
+"""DQN and DDPG beside Stable-Baselines3 with equal networks, batches and updates a step; and replay at scale."""
+
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.measuring import header, ours, peer, row, spread
+from tf_a3c import planning
+from tf_a3c.experience.priorities import Priorities
+from tf_a3c.experience.records import Rollout
+from tf_a3c.experience.replay import Replay
+
+SECONDS = 4
+# The same as the peer's entries in stable_baselines.py.
+EQUAL = {
+    "DQN": ("CartPole-v1", "--algo=dqn --hidden_sizes=64,64 --batch_size=32 --t_max=4"),
+    "DDPG": ("Pendulum-v1", "--algo=ddpg --hidden_sizes=400,300 --batch_size=256 --t_max=1"),
+}
+
+
+def rates() -> None:
+    header("steps/s", "SB3", "1 worker", "ratio", "3 workers", "ratio")
+    for algo, (env, flags) in EQUAL.items():
+        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}"
+        threads = max((1, 2), key=lambda n: peer(*theirs, f"--threads={n}").summary["steps_per_second"])
+        mine = *flags.split(), f"--env={env}", f"--max_seconds={SECONDS}", "--warmup_steps=100", "--n_step=1"
+        found: list[list[float]] = [[], [], []]
+        for seed in (f"--seed={n}" for n in range(3)):
+            runs = [peer(*theirs, f"--threads={threads}", seed)]
+            runs += [ours(*mine, "--eval_episodes=0", seed, f"--workers={n}") for n in (1, 3)]
+            for column, run in zip(found, runs):
+                column.append(run.summary["steps_per_second"])
+        ratios = [f"{statistics.median(column) / statistics.median(found[0]):.2f}" for column in found]
+        row(algo, spread(found[0], 0), spread(found[1], 0), ratios[1], spread(found[2], 0), ratios[2])
+
+
+def prioritized_cost(size: int, kind: str) -> float:
+    """Microseconds to draw 32 rows and update them, with a rank's re-sorting shared out."""
+    priorities, rng, rows = Priorities(size, kind, 0.6), np.random.default_rng(0), np.arange(size)
+    priorities.update(rows, rng.exponential(size=size))
+    priorities.draw(32, 0.4, rng)
+    rounds, started = size // 4 // 32 + 2, time.perf_counter()  # One whole cycle between sorts.
+    for _ in range(rounds):
+        priorities.update(priorities.draw(32, 0.4, rng)[0], rng.exponential(size=32))
+    return (time.perf_counter() - started) / rounds * 1e6
+
+
+def full_atari_replay() -> None:
+    plan = planning.make_plan({"env": "ALE/Pong-v5", "algo": "dqn", "replay_size": 10**6}, Path(), resuming=False)
+    before, replay = psutil.Process().memory_info().rss, Replay(plan.config, plan.task, np.random.default_rng(0))
+    frames = np.random.default_rng(0).integers(256, size=(1000, 1, 4, 84, 84), dtype=np.uint8)
+    flags, numbers = np.zeros((1000, 1), bool), np.zeros((1000, 1), np.float32)
+    fields = dict.fromkeys(Rollout._fields, numbers) | {"observations": frames, "next_observations": frames}
+    fields |= {"terminated": flags, "starts": np.arange(1000)[:, None] == 0, "next_masks": flags}
+    for _ in range(1001):
+        replay.add(Rollout(**fields))
+    assert replay.sample(0)[1].observations.any()
+    print(f"\nA full Atari replay of 1M steps holds {(psutil.Process().memory_info().rss - before) / 1e9:.2f} GB.")
+
+
+if __name__ == "__main__":
+    rates()
+    header("µs to draw and update 32", "100k rows", "1M rows", "ratio")
+    for kind in ("proportional", "rank"):
+        small, large = (statistics.median(prioritized_cost(n, kind) for _ in range(3)) for n in (10**5, 10**6))
+        row(kind, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}")
+    full_atari_replay()

@@ -1,0 +1,46 @@
+import re
+import shlex
+
+import pytest
+
+from tests.helpers import ROOT, python
+from tf_a3c import check, load_policy, play, plot
+from tf_a3c.config.options import options_of
+from tf_a3c.config.settings import OPTIONS
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pretrained/*/README.md")]
+
+
+def test_the_page_on_your_own_environment_runs(tmp_path):
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL)
+    environment, commands, deployment = blocks
+    (tmp_path / "thermostat.py").write_text(environment)
+    for arguments in [*(shlex.split(line)[1:] for line in commands.splitlines()), ["-c", deployment]]:
+        result = python(*arguments, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_flags_and_links_exist(page):
+    known = {
+        *OPTIONS,
+        *play.OPTIONS,
+        *options_of(plot.Settings),
+        *options_of(check.Settings),
+        "help",
+        "preset",
+        "flagfile",
+    }
+    text = page.read_text()
+    assert [flag for flag in re.findall(r"--([a-z]\w*)", text) if not {flag, flag.removeprefix("no")} & known] == []
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+
+
+def test_the_shipped_pong_player_wins():
+    policy = load_policy(ROOT / "pretrained" / "pong")
+    env = policy.make_env()
+    observation, total = env.reset(seed=0)[0], 0
+    for _ in range(600):
+        observation, reward, *_ = env.step(policy.act(observation))
+        total += reward
+    assert total >= 3
