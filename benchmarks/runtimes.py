@@ -102,5 +102,5 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             command = namespaces.isolated(sys.executable, "-m", "benchmarks.runtimes", "--inside")
-            environment = {**os.environ, "TMPDIR": scratch, "RAY_USAGE_STATS_ENABLED": "0"}
+            environment = {**os.environ, "TMPDIR": scratch, "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
             sys.exit(subprocess.run(command, env=environment).returncode)

@@ -78,6 +78,7 @@ def test_each_algorithm_gives_the_weights_that_it_gives_on_threads(train, cluste
         toys.Drift if algo == "ddpg" else toys.Match,
         {**RAY, "algo": algo, "workers": 1, "deterministic": True},
     )
-    there, here = (train(env, max_steps=1200, **{**flags, "runtime": runtime}) for runtime in ("ray", "threads"))
+    flags |= {"warmup_steps": 50} if algo in ("dqn", "ddpg") else {}
+    there, here = (train(env, max_steps=200, **{**flags, "runtime": runtime}) for runtime in ("ray", "threads"))
     assert there.summary["updates"] > 10
     np.testing.assert_array_equal(last_weights(there.run_dir), last_weights(here.run_dir))

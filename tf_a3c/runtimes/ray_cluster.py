@@ -23,7 +23,11 @@ from tf_a3c.runtimes import processes
 BuildWorker = Callable[[StoreHandle, int, int], Any]
 
 _WANTS_NEWEST = "wants the newest snapshot"
-_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_worker_niceness": "0",  # Ray's 15 would starve the workers beside anything else on the machine.
+}
 
 
 @contextlib.contextmanager
