@@ -48,6 +48,7 @@ class Run:
             store.set_state(self._state["store"])
         elif plan.warm_start:
             store.start_from(*warm_start.merge(plan.warm_start, networks.layout, store.pull().weights))
+        self._first_steps = store.ledger.steps
         self._workshop = workers.Workshop(Actors(networks), plan.make_env, self._stop.is_set)
         self._evaluator = Evaluator(self._workshop, store, self._stop)
         self._schedule = self._make_schedule()
@@ -80,7 +81,7 @@ class Run:
             return summary
 
     def _make_schedule(self) -> FreeSchedule | SeededSchedule:
-        config, plan, steps = self._config, self._plan, self._store.ledger.steps
+        config, plan, steps = self._config, self._plan, self._first_steps
 
         def build(index: int, store: Any) -> Runnable:
             if config.runtime != "ray":
@@ -170,16 +171,17 @@ class Run:
     def _wind_down(self, threads: Threads) -> None:
         self._schedule.unpaused.set()
         stuck = threads.join(_GRACE_SECONDS)
+        self._store.ledger.run_clock(False)
+        was_finished = self._store.ledger.steps == self._first_steps and self._recorder.best
         if stuck:
             self._terminal.warn(f"stopped waiting for {', '.join(stuck)}, still inside a step. See --env_timeout.")
-        elif self._config.eval_episodes and self._stop.reason in _BUDGETS:
+        elif self._config.eval_episodes and self._stop.reason in _BUDGETS and not was_finished:
             self._checkpoint(last=True)  # A last evaluation can be long, or hang.
             last = Threads(self._stop)
             last.start("evaluator", self._evaluator.evaluate_last, self._evaluator.abort)
             while not (last.wait(_TICK_SECONDS) or self._evaluator.cancelled):
                 pass
             stuck = last.join(_GRACE_SECONDS)
-        self._store.ledger.run_clock(False)
         if "evaluator" not in stuck:
             self._evaluator.close()
 

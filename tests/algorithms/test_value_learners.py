@@ -1,6 +1,8 @@
 """The Q-learners and DDPG on tiny environments whose true answers are known."""
 
 import functools
+import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,7 +10,14 @@ from gymnasium import spaces
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, last_weights, load_keras, mean_return, plan, rows
+from tests.helpers import last_state, last_weights, load_keras, mean_return, plan, random_snapshot, rows
+from tf_a3c.ledger import Ledger, Stop
+from tf_a3c.models.acting import Actors
+from tf_a3c.models.local_copy import LocalCopy
+from tf_a3c.models.networks import Networks
+from tf_a3c.storage import exports
+from tf_a3c.store import Store
+from tf_a3c.workers import LocalWorker, Workshop
 
 ASYNC = {"target_steps": 500, "epsilon_steps": 5000, "max_steps": 40_000, "hidden_sizes": 32, "actor_lr": 5e-3}
 REPLAY = {"workers": 1, "envs_per_worker": 4, "warmup_steps": 200, "hidden_sizes": 32, "actor_lr": 5e-3}
@@ -235,3 +244,37 @@ def test_free_running_workers_save_their_replay_unless_told_not_to(train, saved)
 def test_what_does_not_fit_is_refused_by_naming_what_does(env, flags, remedy):
     with pytest.raises(tf_a3c.UsageError, match=remedy):
         plan(env, **flags)
+
+
+@pytest.mark.parametrize("algo", FLAGS)
+def test_the_actor_file_alone_gives_the_trainers_actions(algo, tmp_path):
+    the_plan = plan(toys.Drift if algo == "ddpg" else Picky, algo=algo, dueling=algo in ("qn", "dqn"))
+    networks, layout = Networks(the_plan.config, the_plan.task), the_plan.task.actions
+    snapshot, seen = random_snapshot(networks), np.linspace(-4, 4, 9, dtype=np.float32)[:, None]
+    exports.write(tmp_path / "export", networks, snapshot, the_plan.settings, None)
+    local = LocalCopy(networks, snapshot.weights, snapshot.observation_scaling, snapshot.return_scaling)
+    expected = np.array((local.amounts if layout.amounts else local.action_values)(local.see(seen)))
+    np.testing.assert_allclose(load_keras(tmp_path)(seen), expected, atol=1e-4)
+    policy = tf_a3c.load_policy((tmp_path / "export" / "actor.h5").rename(tmp_path / "alone.h5"))
+    np.testing.assert_allclose(
+        [policy.act(x) for x in seen], expected if layout.amounts else expected.argmax(1), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("algo", FLAGS)
+def test_memory_is_flat_after_warm_up(algo):
+    flags = {"replay_size": 200, "warmup_steps": 0} if algo in ("dqn", "ddpg") else {"envs_per_worker": 1}
+    the_plan = plan(
+        TwoStatesSteered if algo == "ddpg" else toys.TwoStates, algo=algo, env_kwargs={"longest": 40}, **flags
+    )
+    store = Store(Networks(the_plan.config, the_plan.task), Ledger(the_plan.config, Stop()))
+    worker, held = LocalWorker(Workshop(Actors(store.networks), the_plan.make_env, lambda: False), store, 0, 0), []
+    tracemalloc.start()
+    for _ in range(2):
+        for _ in range(250):
+            worker.step()
+            store.take_news()
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert store.ledger.updates > 400 and held[1] - held[0] < 50_000

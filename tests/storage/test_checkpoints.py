@@ -100,6 +100,12 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, copied_run):
     assert [row["episode"] for row in rows(copied_run)] == list(range(1, result.summary["episodes"] + 1))
 
 
+def test_resuming_a_finished_run_adds_no_row(train, copied_run):
+    before = rows(copied_run), rows(copied_run, "eval.csv")
+    train(run_dir=copied_run, resume=True, eval_episodes=None)
+    assert (rows(copied_run), rows(copied_run, "eval.csv")) == before
+
+
 def test_only_the_last_few_are_kept_and_a_pickle_is_never_loaded(tmp_path):
     for steps in (5, 40, 300, 2000):
         checkpoints.save(tmp_path, steps, {"x": np.arange(steps)}, keep=3)
