@@ -12,11 +12,11 @@ from tf_a3c import planning
 from tf_a3c.ledger import Ledger, Stop
 
 GAME = "PongNoFrameskip-v4"
-SECONDS = 15
+SECONDS = 10
 
 
 def rates() -> None:
-    trials = {n: peer(f"--env={GAME}", f"--threads={n}", "--seconds=6").summary["steps_per_second"] for n in (1, 2)}
+    trials = {n: peer(f"--env={GAME}", f"--threads={n}", "--seconds=4").summary["steps_per_second"] for n in (1, 2)}
     threads = max(trials, key=lambda n: trials[n])
     flags = f"--env={GAME}", "--network=nature", f"--max_seconds={SECONDS}", "--eval_episodes=0"
     mine, theirs = [], []
@@ -60,7 +60,7 @@ def shares() -> None:
         ("gradient", type(workshop.gradient), "__call__"), ("optimizer", Store, "push"),
     ):  # fmt: skip
         setattr(owner, method, timed(name, getattr(owner, method)))
-    for _ in range(60):
+    for _ in range(30):
         timed("all", worker.step)()
     total = spent.pop("all")
     header(*spent, "other")

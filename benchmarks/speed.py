@@ -1,24 +1,26 @@
 """Default flags and 8 workers beside Stable-Baselines3: steps a second, and time to −200 on Pendulum."""
 
+import functools
 import math
 import statistics
 
 from benchmarks.measuring import Outcome, header, ours, peer, row, spread
 
 SEEDS = range(5)
-RATE_SECONDS = 4
+RATE_SECONDS = 3
 
 
+@functools.cache
 def best_threads(*flags: str) -> str:
     """The peer gets whichever thread count suits it."""
     choices = ["--threads=1", "--threads=2"]
-    return max(choices, key=lambda threads: peer(*flags, threads, "--seconds=4").summary["steps_per_second"])
+    return max(choices, key=lambda threads: peer(*flags, threads, "--seconds=2").summary["steps_per_second"])
 
 
 def rates() -> None:
     header("steps/s", "tf_a3c", "SB3 A2C", "ratio")
     for env in ("Pendulum-v1", "CartPole-v1"):
-        threads, mine, theirs = best_threads(f"--env={env}"), [], []
+        threads, mine, theirs = best_threads("--algo=A2C", f"--env={env}"), [], []
         for seed in SEEDS:
             flags = f"--env={env}", f"--seed={seed}"
             mine.append(ours(*flags, "--workers=8", f"--max_seconds={RATE_SECONDS}").summary["steps_per_second"])
@@ -32,7 +34,7 @@ def rates() -> None:
 
 
 def time_to_target() -> None:
-    threads = {algo: best_threads(f"--algo={algo}") for algo in ("PPO", "A2C", "SAC")}
+    threads = {algo: best_threads(f"--algo={algo}", "--env=Pendulum-v1") for algo in ("PPO", "A2C", "SAC")}
     outcomes: dict[str, list[Outcome]] = {"tf_a3c": [], "PPO": [], "A2C": [], "SAC": []}
     for seed in SEEDS:
         outcomes["tf_a3c"].append(ours("--env=Pendulum-v1", "--workers=8", f"--seed={seed}", "--target_return=-200"))
@@ -41,7 +43,9 @@ def time_to_target() -> None:
     limit = statistics.median(outcome.summary["seconds"] for outcome in outcomes["PPO"])
     for algo in ("A2C", "SAC"):
         flags = f"--algo={algo}", "--target=-200", threads[algo], f"--seconds={limit}"
-        outcomes[algo] = [peer(*flags, f"--seed={seed}") for seed in SEEDS]
+        for seed in SEEDS:
+            if sum(not run.summary["reached"] for run in outcomes[algo]) <= len(SEEDS) // 2:  # Or the median is out.
+                outcomes[algo].append(peer(*flags, f"--seed={seed}"))
 
     header("Pendulum −200", "training seconds", "whole process", "steps")
     for name, runs in outcomes.items():

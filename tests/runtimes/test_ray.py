@@ -15,6 +15,6 @@ def test_the_ray_scenarios_pass_in_a_namespace_with_no_route_out():
             pytest.skip("the ray extra is not installed")
         if not namespaces.available():
             pytest.skip("cannot make a network namespace here (it takes Linux, unshare and ip)")
-    command = namespaces.isolated(sys.executable, "-m", "pytest", "-q", "tests/runtimes/ray_scenarios.py")
+    command = namespaces.isolated(sys.executable, "-m", "pytest", "-q", "-n0", "tests/runtimes/ray_scenarios.py")
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=ENVIRONMENT, timeout=900)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]
