@@ -1,4 +1,4 @@
-"""Pendulum to −200 on every runtime, and on a Ray cluster of three hosts that loses one.
+"""Pendulum past −200 on every runtime, and on a Ray cluster of three hosts that loses one.
 
 It starts itself again in a network namespace with no route out. Each host is a further namespace.
 """
@@ -26,9 +26,10 @@ def shell(script: str) -> None:
     subprocess.run(["sh", "-ec", script], check=True, stdout=subprocess.DEVNULL)
 
 
-def start_host(number: int) -> subprocess.Popen[bytes]:
+def start_host(number: int, ray_folder: str) -> subprocess.Popen[bytes]:
     address = f"10.77.0.{number}"
     script = (
+        f"mount -t tmpfs tmpfs {shlex.quote(ray_folder)}; "  # Hosts do not share Ray's sockets and logs.
         f"until ip link show host{number} >/dev/null 2>&1; do sleep 0.1; done; "
         f"ip addr add {address}/24 dev host{number}; ip link set host{number} up; "
         f"exec {shlex.quote(RAY)} start --address={HEAD}:6379 --node-ip-address={address} {NODE} --block"
@@ -51,14 +52,14 @@ def cluster() -> Iterator[list[subprocess.Popen[bytes]]]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         head = f"--head --node-ip-address={HEAD} --include-dashboard=false --temp-dir={folder}"
         shell(f"{shlex.quote(RAY)} start {head} {NODE}")
-        hosts = [start_host(number) for number in (2, 3)]
+        hosts = [start_host(number, folder) for number in (2, 3)]
         wait = f"import ray, time; ray.init('{HEAD}:6379')\nwhile len(ray.nodes()) < 3: time.sleep(0.5)"
         subprocess.run([sys.executable, "-c", wait], check=True, capture_output=True, timeout=120)
         yield hosts
 
 
 def measure(name: str, *flags: str) -> None:
-    with trained("--env=Pendulum-v1", "--seed=0", "--target_return=-200", *flags) as (outcome, run_dir):
+    with trained("--env=Pendulum-v1", "--seed=0", "--target_return=-175", *flags) as (outcome, run_dir):
         summary, replaced = outcome.summary, outcome.output.count("Replacing it")
         cells = (
             summary["stopped_by"],
@@ -86,14 +87,13 @@ def when_training(steps: int, action: Callable[[], None]) -> None:
 
 def main() -> None:
     header("runtime", "stopped by", "mean return", "steps", "seconds", "staleness", "workers replaced")
-    measure("threads")
-    measure("processes", "--runtime=processes")
-    measure("local Ray, 3 workers", "--runtime=ray", "--workers=3")
     with cluster() as hosts:
         flags = "--runtime=ray", f"--ray_address={HEAD}:6379", "--workers=3"
         measure("three hosts", *flags)
         when_training(10_000, hosts[-1].kill)
         measure("three hosts, one killed at 10,000 steps", *flags)
+    measure("threads")
+    measure("processes, 2 workers", "--runtime=processes", "--workers=2", "--envs_per_worker=8", "--t_max=16")
 
 
 if __name__ == "__main__":
