@@ -6,7 +6,7 @@ python -m benchmarks.learning [NAME ...]
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import header, row, run_python, score, spread, trained
+from benchmarks.measuring import Outcome, header, row, run_python, score, spread, trained
 
 _CHAIN = "--env=benchmarks.tasks:Chain --t_max=28 --max_steps=1e5"
 # Name: flags, seeds.
@@ -45,6 +45,12 @@ def score_with_keras_alone(run_dir: Path) -> float:
     return float(run_python("-c", _KERAS_ALONE, str(run_dir / "best" / "actor.h5")).output.split()[-1])
 
 
+def memory_gain(outcome: Outcome) -> float:
+    """In a short run this would measure the start-up."""
+    samples = [megabytes for at, megabytes in outcome.memory if at < outcome.summary["seconds"]]
+    return samples[-1] - samples[len(samples) // 2]
+
+
 def main(names: list[str]) -> None:
     header("flags", "mean return", "steps", "seconds", "warnings", "peak MB", "MB gained in the second half")
     for name in names or TASKS:
@@ -53,7 +59,7 @@ def main(names: list[str]) -> None:
             with trained(*flags.split(), f"--seed={seed}") as (outcome, run_dir):
                 scores.append(score_with_keras_alone(run_dir) if name == "pendulum" else score(run_dir))
                 outcomes.append(outcome)
-        training = [[mb for at, mb in o.memory if at < o.summary["seconds"]] or [0] for o in outcomes]
+        gains = [memory_gain(outcome) for outcome in outcomes if outcome.summary["seconds"] > 40]
         row(
             f"`{flags}`",
             spread(scores),
@@ -61,7 +67,7 @@ def main(names: list[str]) -> None:
             spread((outcome.summary["seconds"] for outcome in outcomes), 0),
             sum(outcome.output.count("warning:") for outcome in outcomes),
             f"{max(outcome.peak_memory for outcome in outcomes):.0f}",
-            f"{max(samples[-1] - samples[len(samples) // 2] for samples in training):.0f}",
+            f"{max(gains):.0f}" if gains else "too short",
         )
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import statistics
+import sys
 
 from benchmarks.measuring import Outcome, header, ours, peer, row, spread
 
@@ -33,15 +34,15 @@ def rates() -> None:
         )
 
 
-def time_to_target() -> None:
-    threads = {algo: best_threads(f"--algo={algo}", "--env=Pendulum-v1") for algo in ("PPO", "A2C", "SAC")}
-    outcomes: dict[str, list[Outcome]] = {"tf_a3c": [], "PPO": [], "A2C": [], "SAC": []}
+def time_to_target(others: tuple[str, ...]) -> None:
+    threads = {algo: best_threads(f"--algo={algo}", "--env=Pendulum-v1") for algo in ("PPO", *others)}
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in ("tf_a3c", "PPO", *others)}
     for seed in SEEDS:
         outcomes["tf_a3c"].append(ours("--env=Pendulum-v1", "--workers=8", f"--seed={seed}", "--target_return=-200"))
         outcomes["PPO"].append(peer("--algo=PPO", f"--seed={seed}", "--target=-200", threads["PPO"]))
     # The others are followed only as long as they could still prove faster than PPO.
     limit = statistics.median(outcome.summary["seconds"] for outcome in outcomes["PPO"])
-    for algo in ("A2C", "SAC"):
+    for algo in others:
         flags = f"--algo={algo}", "--target=-200", threads[algo], f"--seconds={limit}"
         for seed in SEEDS:
             if sum(not run.summary["reached"] for run in outcomes[algo]) <= len(SEEDS) // 2:  # Or the median is out.
@@ -61,5 +62,8 @@ def time_to_target() -> None:
 
 
 if __name__ == "__main__":
-    rates()
-    time_to_target()
+    if sys.argv[1:] == ["ppo"]:  # Only the race against the fastest peer.
+        time_to_target(others=())
+    else:
+        rates()
+        time_to_target(others=("A2C", "SAC"))

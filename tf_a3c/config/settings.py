@@ -138,7 +138,7 @@ class Config(EnvSettings):
 
     # Evaluation.
     eval_episodes: int = option(20, count(0, 10_000), "Episodes per evaluation; 0 turns evaluation off.")
-    eval_share: float = option(0.2, real(0, 1, above=True), "Evaluation steps per training step, at most.")
+    eval_share: float = option(0.2, real(0, 1, above=True), "Evaluation steps for each training step.")
     eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.", "a3c")
     eval_epsilon: float = option(0.0, _FRACTION, "The ε of evaluation.", "q")
     eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")

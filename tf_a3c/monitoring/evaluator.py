@@ -18,6 +18,7 @@ from tf_a3c.workers import Workshop
 
 CONFIRMING_EPISODES = 50
 MOST_ENVIRONMENTS = 25
+_MOST_OWED = 5  # In evaluations.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Evaluator:
         self.cancelled = False
         self._batch: Batch | None = None
         self._failures, self._version = 0, -1
+        self._owed = 0  # Steps of failed confirmations that have not yet been made up for by waiting.
         config = self._config
         self._size = min(config.eval_episodes, MOST_ENVIRONMENTS) if config.envs_per_worker > 1 else 1
         self._due_at = store.pull().steps + config.workers * config.envs_per_worker * config.t_max
@@ -74,13 +76,16 @@ class Evaluator:
             if target is not None and scores.mean + scores.standard_error >= target and not self._stop.is_set():
                 episodes = max(CONFIRMING_EPISODES, config.eval_episodes)
                 fresh = self._score(snapshot, [config.seed, 2, snapshot.version], episodes, stopping)
-                steps += fresh.steps if fresh else 0
+                self._owed += fresh.steps if fresh else 0
                 if fresh and fresh.mean >= target:
                     scores, confirmed = fresh, True
         except EnvFailure as failure:
             self._recover(failure, snapshot)
             return
-        self._version, self._due_at = snapshot.version, snapshot.steps + int(steps / config.eval_share)
+        # A near miss is the worst time for a long wait, so a few are paid off in instalments.
+        repaid = min(self._owed, max(steps // 4, self._owed - _MOST_OWED * steps))
+        self._owed -= repaid
+        self._version, self._due_at = snapshot.version, snapshot.steps + int((steps + repaid) / config.eval_share)
         self.finished.put(Evaluation(snapshot, seconds, scores, confirmed))
         if confirmed:
             self._stop.request("target_return")
