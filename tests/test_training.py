@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_weights, rows
+from tests.helpers import last_weights, load_keras, rows
 
 RUNTIMES = ["threads", "processes"]
 
@@ -140,7 +140,10 @@ def test_a_healthy_run_gives_no_warning(train):
 def test_init_from_starts_with_the_old_weights_and_normalisers(train, pendulum_run):
     tiny = {"actor_lr": 1e-12, "critic_lr": 1e-12, "max_steps": 100, "workers": 1}
     result = train("Pendulum-v1", init_from=pendulum_run.run_dir / "export" / "actor.h5", **tiny)
-    np.testing.assert_allclose(last_weights(result.run_dir), last_weights(pendulum_run.run_dir), atol=1e-8)
+    # The critic's last layer, 65 weights, is rescaled with the returns' moments; its values stay.
+    np.testing.assert_allclose(last_weights(result.run_dir)[:-65], last_weights(pendulum_run.run_dir)[:-65], atol=1e-8)
+    values = [load_keras(run.run_dir, "critic")(np.float32([[0.6, 0.8, 3]])) for run in (pendulum_run, result)]
+    np.testing.assert_allclose(*values, rtol=0.05)
     old, new = (tf_a3c.load_policy(run.run_dir, latest=True) for run in (pendulum_run, result))
     assert new.act([0.6, 0.8, 3]) == pytest.approx(old.act([0.6, 0.8, 3]), abs=0.05)
     with pytest.raises(tf_a3c.UsageError, match="--hidden_sizes"):

@@ -161,6 +161,6 @@ def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fi
     np.testing.assert_allclose([policy.act(seen) for seen in expected["observations"]], expected["actions"], atol=1e-5)
     assert plot.main([str(run_dir)]) == 0
     before = rows(run_dir)
-    assert train(run_dir=run_dir, resume=True, max_steps=400, eval_episodes=None).summary["steps"] >= 400
+    assert train(run_dir=run_dir, resume=True, max_steps=400, workers=None, eval_episodes=None).summary["steps"] >= 400
     assert rows(run_dir)[: len(before)] == before and len(rows(run_dir)) > len(before)
     assert "warning" not in (run_dir / "log.txt").read_text()
