@@ -53,12 +53,13 @@ def test_concurrent_pushes_lose_no_update():
     before = store.pull().weights
 
     def push(worker):
-        return [store.push(np.ones_like(before), Report(worker, steps=1)).version for _ in range(150)]
+        return [store.push(np.ones_like(before), Report(worker, steps=1)) for _ in range(150)]
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        versions = sum(pool.map(push, range(8)), [])
-    assert sorted(versions) == list(range(1, 1201)) and store.ledger.steps == 1200
-    np.testing.assert_allclose(before - store.pull().weights, 1200 * 2**-11, atol=2**-13)
+        snapshots = sorted(sum(pool.map(push, range(8)), []), key=lambda snapshot: snapshot.version)
+    assert [snapshot.version for snapshot in snapshots] == list(range(1, 1201)) and store.ledger.steps == 1200
+    for snapshot in snapshots:  # Each holds exactly the updates that its version counts.
+        np.testing.assert_allclose(before - snapshot.weights, snapshot.version * 2**-11, atol=2**-13)
 
 
 def test_more_workers_add_no_slots_and_no_traces():
