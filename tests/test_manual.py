@@ -4,11 +4,11 @@ import shlex
 import pytest
 
 from tests.helpers import ROOT, python
-from tf_a3c import check, play, plot
+from tf_a3c import check, load_policy, play, plot
 from tf_a3c.config.options import options_of
 from tf_a3c.config.settings import OPTIONS
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pretrained/*/README.md")]
 
 
 def test_the_page_on_your_own_environment_runs(tmp_path):
@@ -34,3 +34,13 @@ def test_flags_and_links_exist(page):
     text = page.read_text()
     assert [flag for flag in re.findall(r"--([a-z]\w*)", text) if not {flag, flag.removeprefix("no")} & known] == []
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+
+
+def test_the_shipped_pong_player_leads():
+    policy = load_policy(ROOT / "pretrained" / "pong")
+    env = policy.make_env()
+    observation, total = env.reset(seed=0)[0], 0
+    for _ in range(800):
+        observation, reward, *_ = env.step(policy.act(observation))
+        total += reward
+    assert total >= 4
