@@ -5,9 +5,9 @@ import ast
 from tests.helpers import ROOT, python
 
 LEVELS = [
-    {"errors", "version"},
+    {"errors", "version", "lifeline"},
     {"config"},
-    {"envs"},
+    {"envs", "simulators"},
     {"experience"},
     {"models", "ledger"},
     {"algorithms", "runtimes", "storage", "store"},

@@ -23,6 +23,7 @@ class Kind:
     atari: bool = False
     slow: bool = False  # A step costs far more than choosing an action does.
     time_limit: int | None = None
+    wants_processes: bool = False  # Its metadata has "runtime": "processes".
 
 
 # When an option means something, and how an error says so.
@@ -56,7 +57,7 @@ def applies(name: str, config: Config, kind: Kind) -> bool:
 
 def resolve(given: dict[str, Any], kind: Kind, saved: dict[str, Any] | None = None) -> Config:
     """Layers the settings: `given` beats those `saved` with a resumed run, which beat the defaults."""
-    chosen = {**(saved or {}), **given}
+    chosen = {**({"runtime": "processes"} if kind.wants_processes else {}), **(saved or {}), **given}
     config = Config(**{**_defaults(Config(**chosen), kind, chosen), **chosen})
     _check_actions(config, kind)
     for name in given:

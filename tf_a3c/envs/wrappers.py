@@ -1,5 +1,7 @@
 """Wrappers that presets name."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
@@ -15,3 +17,16 @@ class HideVelocities(gym.ObservationWrapper):
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[::2]
+
+
+class HoldActions(gym.Wrapper):
+    """Holds each action for five steps. Muscles smooth away noise that changes faster than that."""
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(5):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tf_a3c import lifeline
 from tf_a3c.envs.batch import LocalBatch, as_failure
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
@@ -24,9 +25,9 @@ def open_batch(make_env: EnvMaker, task: Task, indices: Sequence[int]) -> LocalB
 
 def main() -> None:
     global _heartbeat
-    descriptor, lifeline = int(sys.argv[2]), int(sys.argv[3])
+    descriptor, pipe = int(sys.argv[2]), int(sys.argv[3])
     os.set_inheritable(descriptor, False)
-    _die_with_parent(lifeline)
+    _die_with_parent(pipe)
     parent, served = Connection(descriptor), None
     try:
         paths, payload, timeout = parent.recv()
@@ -58,18 +59,12 @@ def _attempt(function: Any, *arguments: Any) -> tuple[bool, Any]:
         return False, as_failure(error)
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(pipe: int) -> None:
     """However the parent ends, its end of this pipe closes; then this process and all that it started end."""
-    if sys.platform == "linux":
-        import fcntl
-
-        # The kernel sends the signal itself, so it works even if a hung simulator holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    lifeline.arm(pipe, os.getpgrp())
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        os.read(pipe, 1)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()

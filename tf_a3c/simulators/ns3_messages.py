@@ -1,0 +1,135 @@
+"""The messages of ns3-gym's protocol, and how they map to Gymnasium's spaces and values."""
+
+import math
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from gymnasium import spaces
+
+MAX_ELEMENTS = 1_000_000  # In one Box.
+GAME_OVER = 1  # A last state's reason; 0 is the end of simulated time.
+_DISCRETE, _BOX, _TUPLE, _DICT = 1, 2, 3, 4
+_KINDS = {_DISCRETE: "Discrete", _BOX: "Box", _TUPLE: "Tuple", _DICT: "Dict"}
+_DTYPES = {
+    1: (np.int32, "intData"),
+    2: (np.uint32, "uintData"),
+    3: (np.float32, "floatData"),
+    4: (np.float64, "doubleData"),
+}
+_FLOAT = 3
+
+# Fields in the order of their numbers, from 1; * repeats. An enum travels as an int32.
+_SCHEMA = {
+    "Any": "typeUrl:string value:bytes",
+    "SpaceDescription": "type:int32 space:Any name:string",
+    "DataContainer": "type:int32 data:Any name:string",
+    "DiscreteSpace": "n:int32",
+    "BoxSpace": "low:float high:float dtype:int32 shape:*uint32",
+    "TupleSpace": "element:*SpaceDescription",
+    "DictSpace": "element:*SpaceDescription",
+    "DiscreteDataContainer": "data:int32",
+    "BoxDataContainer": "dtype:int32 shape:*uint32 intData:*int32 uintData:*uint32 floatData:*float doubleData:*double",
+    "TupleDataContainer": "element:*DataContainer",
+    "DictDataContainer": "element:*DataContainer",
+    "SimInitMsg": "simProcessId:uint64 wafShellProcessId:uint64 obsSpace:SpaceDescription actSpace:SpaceDescription",
+    "SimInitAck": "done:bool stopSimReq:bool",
+    "EnvStateMsg": "obsData:DataContainer reward:float isGameOver:bool reason:int32 info:bytes",
+    "EnvActMsg": "actData:DataContainer stopSimReq:bool",
+}
+
+
+class ProtocolError(RuntimeError):
+    """The simulator sent something that the protocol does not allow."""
+
+
+def _message_classes() -> dict[str, Any]:
+    """Built at run time: generated code would tie the package to one version of protobuf."""
+    file = descriptor_pb2.FileDescriptorProto(name="ns3.proto", syntax="proto3")
+    field = descriptor_pb2.FieldDescriptorProto
+    for name, fields in _SCHEMA.items():
+        described = file.message_type.add(name=name)
+        for number, entry in enumerate(fields.split(), start=1):
+            field_name, kind = entry.split(":")
+            label, kind = field.LABEL_REPEATED if kind[0] == "*" else field.LABEL_OPTIONAL, kind.lstrip("*")
+            typed = {"type_name": f".{kind}"} if kind in _SCHEMA else {"type": f"TYPE_{kind.upper()}"}
+            described.field.add(name=field_name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _SCHEMA}
+
+
+MESSAGES = _message_classes()
+
+
+def parse(name: str, data: bytes) -> Any:
+    try:
+        return MESSAGES[name].FromString(data)
+    except message.DecodeError:
+        raise ProtocolError(f"the simulator sent a malformed {name}. Build it against ns3-gym's protocol") from None
+
+
+def pack(name: str, **fields: Any) -> dict[str, Any]:
+    """The fields of an Any that holds this message."""
+    return {"typeUrl": f"type.googleapis.com/ns3opengym.{name}", "value": MESSAGES[name](**fields).SerializeToString()}
+
+
+def to_space(description: Any, depth: int = 0) -> Any:
+    if description.type not in _KINDS or depth > 16:
+        raise ProtocolError("the simulator described no usable space. Return one from both of its space callbacks")
+    found = parse(f"{_KINDS[description.type]}Space", description.space.value)
+    if description.type == _TUPLE:
+        return spaces.Tuple([to_space(element, depth + 1) for element in found.element])
+    if description.type == _DICT:
+        return spaces.Dict({element.name: to_space(element, depth + 1) for element in found.element})
+    size = found.n if description.type == _DISCRETE else math.prod(found.shape)
+    if not 0 < size <= MAX_ELEMENTS:
+        raise ProtocolError(f"the simulator described a space of size {size:,}. Use 1 to {MAX_ELEMENTS:,}")
+    if description.type == _DISCRETE:
+        return spaces.Discrete(size)
+    if not found.low <= found.high:
+        raise ProtocolError(f"the simulator described a Box from {found.low} to {found.high}. Mend its bounds")
+    dtype: Any = _DTYPES.get(found.dtype, _DTYPES[_FLOAT])[0]
+    bounds: Any = found.low, found.high
+    if np.issubdtype(dtype, np.integer):  # Bounds travel as floats, and may not fit.
+        bounds = np.clip(bounds, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(np.int64).tolist()
+    return spaces.Box(bounds[0], bounds[1], tuple(found.shape), dtype)
+
+
+def decode(container: Any, space: Any) -> Any:
+    kind = type(space).__name__
+    if _KINDS.get(container.type) != kind:
+        raise _misfit(f"a {_KINDS.get(container.type, 'missing')} observation", space)
+    found = parse(f"{kind}DataContainer", container.data.value)
+    if kind == "Discrete":
+        return np.int64(found.data)
+    if kind == "Box":
+        values = getattr(found, _DTYPES.get(found.dtype, _DTYPES[_FLOAT])[1])
+        if len(values) != math.prod(space.shape):
+            raise _misfit(f"{len(values)} values", space)
+        return np.array(values).astype(space.dtype).reshape(space.shape)
+    if kind == "Tuple" and len(found.element) == len(space):
+        return tuple(decode(element, child) for element, child in zip(found.element, space))
+    if kind == "Dict" and {element.name for element in found.element} == set(space.keys()):
+        return {element.name: decode(element, space[element.name]) for element in found.element}
+    raise _misfit("other parts", space)
+
+
+def encode(value: Any, space: Any) -> dict[str, Any]:
+    """The fields of a DataContainer."""
+    fields: dict[str, Any]
+    if isinstance(space, spaces.Discrete):
+        kind, fields = _DISCRETE, {"data": int(value)}
+    elif isinstance(space, spaces.Box):
+        number, name = next((number, name) for number, (dtype, name) in _DTYPES.items() if space.dtype == dtype)
+        values = np.asarray(value).astype(space.dtype).ravel().tolist()
+        kind, fields = _BOX, {"dtype": number, "shape": space.shape, name: values}
+    elif isinstance(space, spaces.Tuple):
+        kind, fields = _TUPLE, {"element": [encode(part, child) for part, child in zip(value, space, strict=True)]}
+    else:
+        kind, fields = _DICT, {"element": [{**encode(value[key], child), "name": key} for key, child in space.items()]}
+    return {"type": kind, "data": pack(f"{_KINDS[kind]}DataContainer", **fields)}
+
+
+def _misfit(what: str, space: Any) -> ProtocolError:
+    return ProtocolError(f"the simulator sent {what} for the space {space}. Make its observations match")
