@@ -5,8 +5,8 @@ import ast
 from tests.helpers import ROOT, python
 
 LEVELS = [
-    {"errors", "version", "lifeline"},
-    {"config"},
+    {"errors", "version"},
+    {"config", "programs"},
     {"envs", "simulators"},
     {"experience"},
     {"models", "ledger"},
@@ -15,8 +15,9 @@ LEVELS = [
     {"monitoring"},
     {"saving"},
     {"run"},
-    {"training", "command"},
-    {"__init__", "__main__", "main", "play", "plot", "check"},
+    {"training", "command", "exporting", "sweeping"},
+    {"main", "play", "plot", "check", "export", "sweep"},
+    {"__init__", "__main__", "notebook"},
 ]
 LEVEL = {name: level for level, names in enumerate(LEVELS) for name in names}
 
@@ -35,8 +36,8 @@ def test_imports_go_down_only():
 def test_help_errors_environments_and_small_policies_need_no_tensorflow(tmp_path, pendulum_run):
     script = f"""
 import sys, absl.flags, tf_a3c, tf_a3c.experience.collector, tf_a3c.runtimes.child
-from tf_a3c import check, main, play, plot
-assert [command.main(["--help"]) for command in (main, play, plot, check)] == [0] * 4
+from tf_a3c import check, export, main, play, plot, sweep
+assert [command.main(["--help"]) for command in (main, play, plot, check, export, sweep)] == [0] * 6
 assert [main.main([flag]) for flag in ("--gama=1", "--env=Pendulum-v0", "--workers=0")] == [2] * 3
 assert main.main(["--env=CartPole-v1", "--initial_std=1"]) == 2
 assert play.main(["--run_dir={pendulum_run.run_dir}", "--episodes=1"]) == 0

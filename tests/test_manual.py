@@ -3,12 +3,12 @@ import shlex
 
 import pytest
 
+from docs import write_flags
 from tests.helpers import ROOT, python
-from tf_a3c import check, load_policy, play, plot
-from tf_a3c.config.options import options_of
-from tf_a3c.config.settings import OPTIONS
+from tf_a3c import load_policy
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pretrained/*/README.md")]
+OTHER_PROGRAMS_FLAGS = {"openGymPort", "simSeed", "transport_prot", "snapshot", "num_workers", "load_model", "no"}
 
 
 def test_the_page_on_your_own_environment_runs(tmp_path):
@@ -22,15 +22,8 @@ def test_the_page_on_your_own_environment_runs(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_flags_and_links_exist(page):
-    known = {
-        *OPTIONS,
-        *play.OPTIONS,
-        *options_of(plot.Settings),
-        *options_of(check.Settings),
-        "help",
-        "preset",
-        "flagfile",
-    }
+    known = {"help", "preset", "flagfile", *(name for options in write_flags.COMMANDS.values() for name in options)}
+    known |= OTHER_PROGRAMS_FLAGS
     text = page.read_text()
     assert [flag for flag in re.findall(r"--([a-z]\w*)", text) if not {flag, flag.removeprefix("no")} & known] == []
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
@@ -44,3 +37,7 @@ def test_the_shipped_pong_player_leads():
         observation, reward, *_ = env.step(policy.act(observation))
         total += reward
     assert total >= 4
+
+
+def test_the_flag_reference_is_current():
+    assert (ROOT / "docs" / "flags.md").read_text("utf-8") == write_flags.page()

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-_COMMANDS = {"train": "main", "play": "play", "plot": "plot", "check": "check"}
+_COMMANDS = {"train": "main", "play": "play", "export": "export", "plot": "plot", "check": "check", "sweep": "sweep"}
 
 
 def main() -> int:

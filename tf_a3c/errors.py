@@ -19,3 +19,7 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, UsageError | RunError):
         return text
     return f"{type(error).__name__}: {text[:300]}".rstrip(":. ")
+
+
+def cannot_write(folder: object, error: OSError) -> str:
+    return f"cannot write to {folder}: {error.strerror}. Make room, then add --resume."

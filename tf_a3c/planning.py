@@ -53,7 +53,6 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
     asked = Config(**chosen)
     if isinstance(asked.network, str) and asked.network not in _NETWORKS and ":" not in asked.network:
         raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
-    start = warm_start.read(asked.init_from) if asked.init_from and not checkpoint else None
 
     make_env = EnvMaker(env_settings(chosen))
     found = _look(asked, make_env, steps=0 if checkpoint else 1 if asked.deterministic else _PROBE_STEPS)
@@ -61,6 +60,12 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
     kind = dataclasses.replace(found.kind, slow=found.kind.slow and not asked.deterministic)
     if given.get("runtime", saved.get("runtime")) != saved.get("runtime"):
         saved.pop("take_turns", None)
+    start = warm_start.read(asked, found.task) if asked.init_from and not checkpoint else None
+    if start and "assumptions" in start.description:
+        warnings.append(start.description["assumptions"])
+        saved = start.description["settings"] | {"normalize_observations": False} | saved
+        if chosen.get("normalize_observations"):
+            raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
     config = defaults.resolve(given, kind, saved)
     config = dataclasses.replace(config, sticky_actions=make_env.settings.sticky_actions)
     if config.network in _NETWORKS[1:] and not kind.images:

@@ -24,15 +24,15 @@ from tf_a3c.envs.making import time_limit
 from tf_a3c.errors import RunError, UsageError
 from tf_a3c.monitoring import footage
 from tf_a3c.monitoring.terminal import readable
-from tf_a3c.policy import Policy
-from tf_a3c.storage import saved_policy
+from tf_a3c.policy import Policy, open_policy
+from tf_a3c.storage import keras2_weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     run_dir: str | None = option(None, text, "A run folder; its best policy plays.")
     latest: bool = option(False, switch, "Play the run's last policy, not its best.")
-    weights: str | None = option(None, text, "An exported actor.h5, in place of --run_dir.")
+    weights: str | None = option(None, text, "An exported actor.h5, or Keras 2 weights with --env.")
     episodes: int = option(10, count(1, 10**7), "Episodes to play; 1 with --video.")
     seed: int = option(0, count(0, 2**32 - 1), "Episode i is reset with seed + i.")
     sample: bool = option(False, switch, "Sample actions; the default is greedy.")
@@ -51,21 +51,25 @@ _ENV_FLAGS = (
     "sticky_actions",
     "max_episode_frames",
 )
-OPTIONS = options_of(Settings) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS}
+OPTIONS = options_of(Settings) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS} | keras2_weights.OPTIONS
 
 
-def _play(given: dict[str, Any]) -> None:
+def play(given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
     overrides = {name: given.pop(name) for name in _ENV_FLAGS if name in given}
+    conventions = {name: given.pop(name) for name in keras2_weights.OPTIONS if name in given}
     if "video" in given:
         given.setdefault("episodes", 1)
     settings = Settings(**given)
     source = settings.run_dir or settings.weights
     if not source or (settings.run_dir and settings.weights):
         raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
-    saved = saved_policy.read(saved_policy.find(source, settings.latest))
     # Environments print things too, and --json promises one object.
     with contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext():
-        results = _play_all(saved, settings, overrides)
+        return settings, _play_all(open_policy(source, settings.latest, overrides, conventions), settings, overrides)
+
+
+def _play_and_report(given: dict[str, Any]) -> None:
+    settings, results = play(given)
     if settings.json:
         print(json.dumps(results))
         return
@@ -77,8 +81,8 @@ def _play(given: dict[str, Any]) -> None:
         print(f"wrote {settings.video}")
 
 
-def _play_all(saved: saved_policy.SavedPolicy, settings: Settings, overrides: dict[str, Any]) -> dict[str, Any]:
-    policy, description = Policy(saved, overrides), saved.description
+def _play_all(policy: Policy, settings: Settings, overrides: dict[str, Any]) -> dict[str, Any]:
+    description = policy.description
     returns, lengths, cut = [], [], 0
     with contextlib.ExitStack() as closing:
         env = policy.make_env("rgb_array" if settings.render or settings.video else None)
@@ -130,7 +134,7 @@ def _episode(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return command.run(_play, __doc__, OPTIONS, arguments)
+    return command.run(_play_and_report, __doc__, OPTIONS, arguments)
 
 
 if __name__ == "__main__":

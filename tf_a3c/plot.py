@@ -1,6 +1,8 @@
 """Draw one run, or compare several.
 
 python -m tf_a3c.plot runs/first runs/second --out=comparison.png
+
+A folder of runs is drawn as one band over its seeds, and a sweep's folder as one band for each setting.
 """
 
 import dataclasses
@@ -34,16 +36,28 @@ def _plot(given: dict[str, Any]) -> None:
     out = Path(settings.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{settings.x}.png"))
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--out={out}: name a file that ends in .png, .svg or .pdf.")
+    folders = [group for folder in folders for group in _groups_in(folder)]
     names = [folder.resolve().name for folder in folders]
     labels = names if len(set(names)) == len(names) else list(map(str, folders))
-    runs = [plots.Curves.read(folder, label) for folder, label in zip(folders, labels)]
-    summaries = [_summary(folder) for folder in folders]
-    _warn_about_protocols(labels, summaries)
+    members = {label: _runs_in(folder) or [folder] for label, folder in zip(labels, folders)}
+    runs = {label: [plots.Curves.read(run) for run in group] for label, group in members.items()}
+    named = {f"{label}/{run.name}" if group[1:] else label: run for label, group in members.items() for run in group}
+    summaries = [_summary(run) for run in named.values()]
+    _warn_about_protocols(list(named), summaries)
     try:
         plots.draw(runs, settings.x, ", ".join(dict.fromkeys(str(s.get("env", "")) for s in summaries)), out)
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
     print(f"wrote {out}")
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    return [] if (folder / "episodes.csv").exists() else sorted(path.parent for path in folder.glob("*/episodes.csv"))
+
+
+def _groups_in(folder: Path) -> list[Path]:
+    settings = sorted(filter(_runs_in, folder.iterdir())) if (folder / "sweep.flags").exists() else []
+    return settings or [folder]
 
 
 def _summary(folder: Path) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import sys
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from tf_a3c.config.command_line import parse_keywords
-from tf_a3c.config.settings import ENV_OPTIONS, EnvSettings
+from tf_a3c.config.settings import ENV_OPTIONS, Config, EnvSettings
 from tf_a3c.config.values import as_text
 from tf_a3c.envs import probe
 from tf_a3c.envs.making import EnvMaker
@@ -16,12 +17,13 @@ from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience import exploration
 from tf_a3c.models import choosing
 from tf_a3c.models.numpy_actor import NumpyActor
-from tf_a3c.storage import saved_policy
+from tf_a3c.storage import keras2_weights, saved_policy
 
 
 class Policy:
     def __init__(self, saved: saved_policy.SavedPolicy, env_overrides: dict[str, Any]) -> None:
         self._saved, self._task, description = saved, saved.task, saved.description
+        self.description = description  # As in policy.json.
         self._rng = np.random.default_rng()
         try:
             self._memory_size = 2 * description["state_size"]
@@ -49,6 +51,8 @@ class Policy:
                 raise UsageError(f"{error}. This policy sees frame stacks: use policy.make_env().") from None
             raise
         outputs, self._memory = self._forward(encoded, self._memory)
+        if self._saved.to_our_outputs:
+            outputs = self._saved.to_our_outputs(outputs)
         masks = None if mask is None else layout.encode_mask(mask)[None]
         if sample and description["algo"] == "a3c":
             return layout.decode(choosing.sample(layout, self._rng, outputs, masks))[0]
@@ -71,22 +75,43 @@ class Policy:
     def _load_forward(self) -> Any:
         saved = self._saved
         if activations := saved.description["dense_activations"]:
-            actor = NumpyActor(*activations)
+            actor = NumpyActor(*activations, clip=saved.observation_clip)
             actor.load(saved.parts, saved.observation_scaling)
             return actor
         from tf_a3c.models import loaded_actor
 
         dtype = self._task.observations.dtype
-        return loaded_actor.load(saved.path, saved.parts, saved.observation_scaling, dtype, self._memory_size)
+        return loaded_actor.load(
+            saved.path, saved.parts, saved.observation_scaling, saved.observation_clip, dtype, self._memory_size
+        )
 
 
-def load_policy(source: str | os.PathLike[str], env: Any = None, latest: bool = False) -> Policy:
-    """The best policy of a run folder (with `latest`, its last), or the one in an actor.h5.
+def open_policy(source: str, latest: bool, env_overrides: dict[str, Any], conventions: dict[str, Any]) -> Policy:
+    """`conventions` are the flags that describe a Keras 2 file. What is assumed for one goes to standard error."""
+    path = saved_policy.find(source, latest)
+    try:
+        saved = saved_policy.read(path)
+    except saved_policy.Keras2File:
+        if "env" not in env_overrides:
+            raise UsageError(f"{path} holds Keras 2 weights, which do not name their environment. Add --env.") from None
+        with probe.open_env(EnvMaker(EnvSettings(**env_overrides))) as env:
+            task = probe.task_of(env)
+        saved = keras2_weights.read(path, task, Config(**env_overrides, **conventions))
+        print(saved.description["assumptions"], file=sys.stderr)
+        return Policy(saved, env_overrides)
+    if conventions:
+        raise UsageError(f"--{min(conventions)} is only for Keras 2 weights; {path} describes itself. Remove it.")
+    return Policy(saved, env_overrides)
 
-    `env`, an id or a function, replaces the environment of training; the policy must fit it.
+
+def load_policy(source: str | os.PathLike[str], env: Any = None, latest: bool = False, **conventions: Any) -> Policy:
+    """The best policy of a run folder (with `latest`, its last), or the one in an .h5 file.
+
+    `env`, an id or a function, replaces the environment of training; the policy must fit it. Keras 2 weights
+    need it, and take `activation`, `old_heads` and `old_mean` as `play` does.
     """
-    saved = saved_policy.read(saved_policy.find(os.fspath(source), latest))
-    policy = Policy(saved, parse_keywords({"env": env}, ENV_OPTIONS))
+    overrides = parse_keywords({"env": env}, ENV_OPTIONS)
+    policy = open_policy(os.fspath(source), latest, overrides, parse_keywords(conventions, keras2_weights.OPTIONS))
     if env is not None:
         policy.make_env().close()
     return policy

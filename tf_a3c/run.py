@@ -13,8 +13,9 @@ import numpy as np
 
 from tf_a3c import workers
 from tf_a3c.config import flag_files
+from tf_a3c.config.defaults import BUDGETS
 from tf_a3c.config.values import as_text
-from tf_a3c.errors import RunError, one_line
+from tf_a3c.errors import RunError, cannot_write, one_line
 from tf_a3c.ledger import Ledger, Stop
 from tf_a3c.models.acting import Actors
 from tf_a3c.models.networks import Networks
@@ -33,7 +34,6 @@ from tf_a3c.store import Store
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 5.0  # How long a worker may take to notice that the run is over.
-_BUDGETS = ("max_steps", "max_episodes", "max_seconds")
 
 
 class Run:
@@ -54,6 +54,7 @@ class Run:
         self._schedule = self._make_schedule()
         self._schedule.set_state(self._state.get("schedule", {}))
         self._ready = threading.Lock()
+        self.has_files = False
 
     def interrupt(self, reason: str) -> None:
         """Safe from any thread."""
@@ -66,9 +67,8 @@ class Run:
             try:
                 self._open_files(closing)
             except OSError as error:
-                raise RunError(
-                    f"cannot write to {self._folder}: {error.strerror}. Make room, then add --resume."
-                ) from error
+                raise RunError(cannot_write(self._folder, error)) from error
+            self.has_files = True
             threads = Threads(self._stop)
             self._guard(self._train, threads, with_console)
             self._stop.request("error")
@@ -175,7 +175,7 @@ class Run:
         was_finished = self._store.ledger.steps == self._first_steps and self._recorder.best
         if stuck:
             self._terminal.warn(f"stopped waiting for {', '.join(stuck)}, still inside a step. See --env_timeout.")
-        elif self._config.eval_episodes and self._stop.reason in _BUDGETS and not was_finished:
+        elif self._config.eval_episodes and self._stop.reason in BUDGETS and not was_finished:
             self._checkpoint(last=True)  # A last evaluation can be long, or hang.
             last = Threads(self._stop)
             last.start("evaluator", self._evaluator.evaluate_last, self._evaluator.abort)
@@ -196,7 +196,7 @@ class Run:
     def _explain(self, error: BaseException) -> RunError:
         checkpoint = self._saver.last_checkpoint
         if isinstance(error, OSError) and error.strerror:
-            cause = f"cannot write to {self._folder}: {error.strerror}. Make room, then add --resume."
+            cause = cannot_write(self._folder, error)
         else:
             cause = str(error) if isinstance(error, RunError) else f"{one_line(error)}. See {self._folder / 'log.txt'}."
         line = f"{cause} The last good checkpoint is {checkpoint}." if checkpoint else cause

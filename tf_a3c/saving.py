@@ -85,7 +85,7 @@ class Saver:
         from tf_a3c.monitoring import plots
 
         title = f"{as_text(self._plan.config.env)}, {self._plan.config.algo}"
-        curves = plots.Curves.read(self._folder, title)
+        curves = plots.Curves.read(self._folder)
         for axis in plots.AXES:
-            plots.draw([curves], axis, title, self._folder / "plots" / f"{axis}.png")
+            plots.draw({title: [curves]}, axis, title, self._folder / "plots" / f"{axis}.png")
         self._plot_after = started + (time.monotonic() - started) / _PLOTTING_SHARE

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,9 @@ from tf_a3c.errors import Terminated, UsageError
 from tf_a3c.runtimes import ray_cluster
 from tf_a3c.storage.run_folder import RunFolder
 
+OnProgress = Callable[[Path, bool], None]
+_PROGRESS_SECONDS = 1.0
+
 
 @dataclasses.dataclass(frozen=True)
 class Result:
@@ -21,16 +26,17 @@ class Result:
     summary: dict[str, Any]  # As in summary.json.
 
 
-def train(env: Any = None, **flags: Any) -> Result:
+def train(env: Any = None, *, on_progress: OnProgress | None = None, **flags: Any) -> Result:
     """Trains a policy. The keywords are the flags of `python -m tf_a3c.main`.
 
     `env` is a Gymnasium id, or a function that returns a new environment. Bad input raises UsageError and
     a failed run RunError. KeyboardInterrupt passes on once the run has been saved.
+    `on_progress(run_dir, finished)` is called from this thread about once a second, and at the end.
     """
-    return launch(parse_keywords({"env": env, **flags}, OPTIONS), own_process=False)
+    return launch(parse_keywords({"env": env, **flags}, OPTIONS), own_process=False, on_progress=on_progress)
 
 
-def launch(given: dict[str, Any], own_process: bool) -> Result:
+def launch(given: dict[str, Any], own_process: bool, on_progress: OnProgress | None = None) -> Result:
     """`own_process` allows what a library must not do: size TensorFlow's pools, and read the keyboard."""
     if given.get("resume") and "run_dir" not in given:
         raise UsageError("--resume needs to know which run. Add --run_dir.")
@@ -48,10 +54,13 @@ def launch(given: dict[str, Any], own_process: bool) -> Result:
             backend.size_thread_pools(plan.config.workers)
         run = Run(plan, folder.path)
         folder.remove_partial_files()
-        return Result(folder.path, _execute_shielded(run, with_console=own_process))
+        tell = functools.partial(on_progress, folder.path) if on_progress else lambda finished: None
+        summary = _execute_shielded(run, own_process, tell)
+        tell(True)
+        return Result(folder.path, summary)
 
 
-def _execute_shielded(run: Any, with_console: bool) -> dict[str, Any]:
+def _execute_shielded(run: Any, with_console: bool, tell: Callable[[bool], None]) -> dict[str, Any]:
     """Runs on another thread, so that an interrupt lands here and never in the middle of a write."""
     outcome: list[Any] = []
     over = threading.Event()
@@ -64,12 +73,13 @@ def _execute_shielded(run: Any, with_console: bool) -> dict[str, Any]:
         over.set()
 
     thread = threading.Thread(target=execute, name="supervisor", daemon=True)
-    interrupt: KeyboardInterrupt | None = None
+    interrupt: BaseException | None = None
     thread.start()
     while not over.is_set():
         try:
-            over.wait(0.2)
-        except KeyboardInterrupt as caught:
+            if not over.wait(_PROGRESS_SECONDS) and run.has_files and not interrupt:
+                tell(False)
+        except BaseException as caught:  # From the keyboard, or from `tell`.
             interrupt = interrupt or caught
             run.interrupt("sigterm" if isinstance(caught, Terminated) else "sigint")
     thread.join()

@@ -75,4 +75,4 @@ def test_runs_are_compared_under_their_own_names(pendulum_run, tmp_path, capsys)
     table.write_bytes(b"\xef\xbb\xbf" + table.read_bytes().replace(b"\n", b"\r\n\r\n") + b"99,0,1")
     assert plot.main([str(pendulum_run.run_dir), str(other), f"--out={tmp_path}/both.svg", "--x=time"]) == 0
     assert "_cost" in (tmp_path / "both.svg").read_text() and capsys.readouterr().err == ""
-    assert plot.main([str(tmp_path)]) == 2
+    assert plot.main([str(tmp_path / "nowhere")]) == 2

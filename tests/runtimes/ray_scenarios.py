@@ -10,6 +10,7 @@ import tf_a3c
 from tests import toys
 from tests.helpers import last_weights, rows
 from tests.runtimes.test_supervision import SlowReset
+from tf_a3c import sweep
 from tf_a3c.config.settings import Config
 from tf_a3c.runtimes import ray_cluster
 
@@ -82,3 +83,10 @@ def test_each_algorithm_gives_the_weights_that_it_gives_on_threads(train, cluste
     there, here = (train(env, max_steps=200, **{**flags, "runtime": runtime}) for runtime in ("ray", "threads"))
     assert there.summary["updates"] > 10
     np.testing.assert_array_equal(last_weights(there.run_dir), last_weights(here.run_dir))
+
+
+def test_a_sweep_runs_its_jobs_on_ray(cluster, tmp_path):
+    flags = ["--env=CartPole-v1", "--workers=2", "--max_steps=3000", "--eval_episodes=2", "--jobs_on=ray", "--jobs=2"]
+    assert sweep.main([*flags, "--seeds=2", f"--run_dir={tmp_path}"]) == 0
+    assert (tmp_path / "results.csv").read_text().splitlines()[1].startswith("all,2,0,")
+    assert tf_a3c.load_policy(tmp_path / "0_all" / "seed_1").act([0, 0, 0, 0]) in (0, 1)

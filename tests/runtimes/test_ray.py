@@ -10,7 +10,7 @@ from tests.helpers import ENVIRONMENT, ROOT
 
 
 def test_the_ray_scenarios_pass_in_a_namespace_with_no_route_out():
-    if not os.environ.get("TF_A3C_REQUIRE_RAY"):
+    if not os.environ.get("TF_A3C_REQUIRE_EXTRAS"):
         if not importlib.util.find_spec("ray"):
             pytest.skip("the ray extra is not installed")
         if not namespaces.available():

@@ -10,7 +10,7 @@ from tf_a3c.errors import UsageError
 
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
-_BUDGETS = ("max_steps", "max_episodes", "max_seconds")
+BUDGETS = ("max_steps", "max_episodes", "max_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +44,7 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Kind], bool], str]] = {
     "noisy": (lambda config, kind: config.noisy, "--noisy"),
     "lstm": (lambda config, kind: config.lstm, "--lstm"),
     "adam": (lambda config, kind: config.optimizer == "adam", "--optimizer=adam"),
+    "init_from": (lambda config, kind: bool(config.init_from), "--init_from with Keras 2 weights"),
     "ray": (lambda config, kind: config.runtime == "ray", "--runtime=ray"),
     "images": (lambda config, kind: kind.images, "environments that show images"),
     "atari": (lambda config, kind: kind.atari, "Atari games"),
@@ -120,7 +121,7 @@ def _defaults(asked: Config, kind: Kind, chosen: dict[str, Any]) -> dict[str, An
         values.update(priority_alpha=0.7, priority_beta=0.5)
     if asked.algo == "dqn" and asked.noisy:
         values["noise_kind"] = "factorised"
-    if any(name in chosen for name in _BUDGETS):
+    if any(name in chosen for name in BUDGETS):
         del values["max_steps"]
     return values
 

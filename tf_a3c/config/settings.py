@@ -147,7 +147,13 @@ class Config(EnvSettings):
     # Files and the terminal.
     run_dir: str | None = option(None, text, "The run's folder (default: a new one under runs/).")
     resume: bool = option(False, switch, "Continue the run in --run_dir, or start it if there is none.")
-    init_from: str | None = option(None, text, "Start from the weights in a run folder or an actor.h5.")
+    init_from: str | None = option(None, text, "Start from the weights in a run folder or an .h5 file.")
+    old_heads: str | None = option(
+        None, choice("mean,std", "std,mean", "mean"), "A Keras 2 actor's last layers (default: mean,std).", "init_from"
+    )
+    old_mean: str | None = option(
+        None, choice("tanh", "sigmoid", "linear"), "The activation of its mean (default: tanh).", "init_from"
+    )
     checkpoint_seconds: float = option(30.0, _POSITIVE, "Seconds between checkpoints and exports.")
     keep_checkpoints: int = option(3, count(2, 10_000), "How many recent checkpoints are kept.")
     print_episodes: bool = option(False, switch, "Print a line for each episode.")

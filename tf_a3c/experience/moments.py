@@ -62,6 +62,11 @@ def observation_scaling(moments: Moments, measured: np.ndarray, images: bool) ->
     return scaling
 
 
+def ever_varied(shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Which features of that scaling are more than a constant."""
+    return scale * (1 + np.abs(shift)) < 5e5
+
+
 def return_scaling(moments: Moments) -> np.ndarray:
     """[2]: a value is item 0 + item 1 × the network's output."""
     if not moments.count:

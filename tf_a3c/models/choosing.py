@@ -3,6 +3,8 @@
 Outputs are [N, options + 2·amounts]: a score for each option, then each amount's mean, then its spread.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tf_a3c.envs.actions import ActionLayout
@@ -47,3 +49,8 @@ def _pick(layout: ActionLayout, scores: np.ndarray, masks: np.ndarray | None, ac
 def _means(layout: ActionLayout, outputs: np.ndarray) -> np.ndarray:
     raw = outputs[:, layout.options : layout.options + layout.amounts]
     return np.tanh(raw) if layout.all_bounded else np.where(layout.bounded, np.tanh(raw), raw)
+
+
+def spread_for(std: Any) -> Any:
+    """Softplus, inverted."""
+    return std + np.log(-np.expm1(-std))

@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models.backend import Compiled, Tensor, keras, tf
 from tf_a3c.models.layout import Parts
 
 
-def load(path: Path, parts: Parts, scaling: np.ndarray, dtype: Any, memory_size: int) -> Compiled:
-    """As NumpyActor: encoded observations and memory -> the actor's outputs and the next memory."""
+def load_model(path: Path) -> Any:
+    """Only for a file that saved_policy.read has passed."""
     with tempfile.TemporaryDirectory() as folder:  # Keras picks its parser by suffix.
-        model = keras.models.load_model(shutil.copyfile(path, Path(folder, "actor.h5")), compile=False)
-    named = {layer.name: layer for layer in model.layers}
+        return keras.models.load_model(shutil.copyfile(path, Path(folder, "actor.h5")), compile=False)
+
+
+def load(path: Path, parts: Parts, scaling: np.ndarray, clip: float, dtype: Any, memory_size: int) -> Compiled:
+    """As NumpyActor: encoded observations and memory -> the actor's outputs and the next memory."""
+    named = {layer.name: layer for layer in load_model(path).layers}
 
     def forward(observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         x = (tf.cast(observations, tf.float32) - scaling[0]) * scaling[1]
-        x = tf.clip_by_value(x, -OBSERVATION_CLIP, OBSERVATION_CLIP)
+        x = tf.clip_by_value(x, -clip, clip)
         x = named["trunk"](x) if "trunk" in named else x
         if memory_size:
             x, state = named["memory"].cell(x, tf.split(memory, 2, axis=1))

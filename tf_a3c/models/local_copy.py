@@ -2,7 +2,7 @@
 
 import itertools
 
-from tf_a3c.experience.moments import OBSERVATION_CLIP, UNSCALED
+from tf_a3c.experience.moments import UNSCALED
 from tf_a3c.experience.records import Rollout
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.networks import Networks
@@ -83,8 +83,8 @@ class LocalCopy:
         if len(observations.shape) == len(self.task.observations.shape) + 2:
             return _unfold(self.see(_fold(observations)), observations.shape[0])
         standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
-        standardised = tf.clip_by_value(standardised, -OBSERVATION_CLIP, OBSERVATION_CLIP)
-        trunk = self._networks.trunk
+        clip, trunk = self._networks.observation_clip, self._networks.trunk
+        standardised = tf.clip_by_value(standardised, -clip, clip)
         if not trunk:
             return standardised
         return trunk.stateless_call(self._parts["trunk"], trunk.non_trainable_variables, standardised)[0]

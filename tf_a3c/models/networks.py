@@ -15,8 +15,10 @@ import numpy as np
 
 from tf_a3c.config.settings import Config
 from tf_a3c.envs.task import Task
+from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models import noise, trunks
 from tf_a3c.models.backend import device, keras
+from tf_a3c.models.choosing import spread_for
 from tf_a3c.models.layout import Layout
 
 
@@ -25,6 +27,8 @@ class Networks:
         self.config, self.task = config, task
         self.large = task.observations.images
         self.plain = config.network == "mlp" and not self.large  # Only dense layers and an LSTM.
+        # Raw numbers have no σ to be clipped at. Pixels are always scaled.
+        self.observation_clip = OBSERVATION_CLIP if config.normalize_observations or self.large else math.inf
         self._seeds = itertools.count(int(np.random.default_rng(config.seed).integers(2**30)))
         with device(self.large):
             self._build(config, task)
@@ -55,8 +59,8 @@ class Networks:
             features = config.lstm_size
 
         options, amounts = task.actions.options, task.actions.amounts
-        first_spread = config.initial_std + math.log(-math.expm1(-config.initial_std))  # Softplus, inverted.
-        spreads = np.full(amounts if config.algo == "a3c" else 0, first_spread, np.float32)
+
+        spreads = np.full(amounts if config.algo == "a3c" else 0, spread_for(config.initial_std), np.float32)
         computed_spreads = spreads if config.state_dependent_std else spreads[:0]
         # The actor starts near uniform, so that early actions do not depend on the luck of its weights.
         self.actor = self._head("actor", features, options + amounts + len(computed_spreads), gain=0.01)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models.layout import Parts
 
 
@@ -39,7 +38,8 @@ def activations_of(model: Any) -> list[str] | None:
 
 
 class NumpyActor:
-    def __init__(self, trunk_activations: list[str], actor_activations: list[str]) -> None:
+    def __init__(self, trunk_activations: list[str], actor_activations: list[str], clip: float) -> None:
+        self._clip = clip
         self._activations = {"trunk": trunk_activations, "actor": actor_activations}
 
     def load(self, parts: Parts, observation_scaling: np.ndarray) -> None:
@@ -60,7 +60,7 @@ class NumpyActor:
 
     def __call__(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
-        x = np.minimum(np.maximum((observations - self._shift) * self._scale, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+        x = np.minimum(np.maximum((observations - self._shift) * self._scale, -self._clip), self._clip)
         for kernel, bias, activation in self._trunk:
             x = activation(x.dot(kernel) + bias)
         if self._lstm:

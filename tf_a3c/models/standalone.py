@@ -25,7 +25,8 @@ def build(networks: Networks, snapshot: Snapshot) -> dict[str, Any]:
 def _model(networks: Networks, snapshot: Snapshot, head: str) -> Any:
     weights = networks.layout.split(snapshot.weights)
     inputs, x = _read_observations(networks)
-    x = _standardise(x, snapshot.observation_scaling)
+    if networks.observation_clip == OBSERVATION_CLIP:
+        x = _standardise(x, snapshot.observation_scaling)
     if networks.trunk:
         x = _copy(networks.trunk, weights["trunk"])(x)
     state = []

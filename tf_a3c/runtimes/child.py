@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from tf_a3c import lifeline
 from tf_a3c.envs.batch import LocalBatch, as_failure
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
+from tf_a3c.programs import arm_lifeline
 
 _heartbeat: Connection | None = None  # Set when the parent is timing each step.
 
@@ -61,7 +61,7 @@ def _attempt(function: Any, *arguments: Any) -> tuple[bool, Any]:
 
 def _die_with_parent(pipe: int) -> None:
     """However the parent ends, its end of this pipe closes; then this process and all that it started end."""
-    lifeline.arm(pipe, os.getpgrp())
+    arm_lifeline(pipe, os.getpgrp())
 
     def watch() -> None:
         os.read(pipe, 1)

@@ -41,7 +41,7 @@ def connect(config: Config) -> Iterator[None]:
         try:
             import ray
         except ImportError:
-            raise UsageError("--runtime=ray needs Ray. Install it with: pip install 'tf_a3c[ray]'") from None
+            raise UsageError("Ray is not installed. Install it with: pip install 'tf_a3c[ray]'") from None
         if not ray.is_initialized():
             local = {"address": "local", "include_dashboard": False, "object_store_memory": 2**28}
             where = {"address": config.ray_address} if config.ray_address else local

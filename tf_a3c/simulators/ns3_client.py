@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tf_a3c.errors import UsageError
+from tf_a3c.programs import Program
 from tf_a3c.simulators import ns3_messages
 from tf_a3c.simulators.ns3_messages import MESSAGES, ProtocolError
-from tf_a3c.simulators.program import Program
 
 MAX_BYTES = 16_000_000
 DEFAULT_PORT = 5555

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tf_a3c.experience.records import Snapshot
 from tf_a3c.models import standalone
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.numpy_actor import activations_of
-from tf_a3c.storage import atomic
+from tf_a3c.storage import atomic, hdf5
 from tf_a3c.storage.saved_policy import FORMAT_VERSION, GROUP
 
 
@@ -29,7 +30,8 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: dict[s
             with _without_legacy_warning():
                 model.save(partial)
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
-            with h5py.File(partial, "r+") as file:
+            # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
+            with h5py.File(partial, "r+", locking=False) as file:
                 group = file.create_group(GROUP)
                 group.attrs.update(description=description, head=head)
                 group["observation_scaling"] = snapshot.observation_scaling
@@ -37,6 +39,7 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: dict[s
                 for part in ("spread", "noise"):
                     if parts[part]:
                         group[part] = parts[part][0]
+            hdf5.seal(partial)
         with atomic.replacing(folder / f"{head}.weights.h5") as partial:
             model.save_weights(partial)
     atomic.write_text(folder / "policy.json", description + "\n")
@@ -59,6 +62,7 @@ def _describe(networks: Networks, snapshot: Snapshot, settings: dict[str, Any], 
         "eval_stuck_steps": config.eval_stuck_steps,
         "eval_epsilon": config.eval_epsilon if config.learns_q else None,
         "images": task.observations.images,
+        "observation_clip": networks.observation_clip if math.isfinite(networks.observation_clip) else None,
         "recurrent": config.lstm,
         "state_size": networks.memory_size // 2,
         "observation_space": spaces.to_json(task.observations.space),

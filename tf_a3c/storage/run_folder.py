@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
 from tf_a3c.errors import UsageError
 from tf_a3c.storage import atomic
@@ -18,11 +19,13 @@ COLUMNS = {
     "episodes.csv": "episode,worker,steps,seconds,length,return",
     "eval.csv": "steps,seconds,mean_return,std_return,best_return",
 }
-_CONTENTS = ("config.flags", "log.txt", *COLUMNS, "summary.json", "checkpoints", "export", "best", "plots")
 
 
 class RunFolder:
     """Held by one process from before anything is read until the run ends."""
+
+    SETTINGS = "config.flags"
+    CONTENTS: tuple[str, ...] = ("log.txt", *COLUMNS, "summary.json", "checkpoints", "export", "best", "plots")
 
     def __init__(self, run_dir: str | None, env_name: str, resume: bool) -> None:
         try:
@@ -37,8 +40,8 @@ class RunFolder:
             raise UsageError(
                 f"cannot write to {run_dir or 'runs/'}: {error.strerror}. Choose another --run_dir."
             ) from None
-        self.holds_run = (self.path / "config.flags").is_file()
-        in_the_way = [name for name in _CONTENTS if (self.path / name).exists()]
+        self.holds_run = (self.path / self.SETTINGS).is_file()
+        in_the_way = [name for name in (self.SETTINGS, *self.CONTENTS) if (self.path / name).exists()]
         if in_the_way and not (resume and self.holds_run):
             self.close()
             if self.holds_run:
@@ -52,7 +55,7 @@ class RunFolder:
     def close(self) -> None:
         """A run that never began leaves nothing behind."""
         self._lock.release()
-        if not (self.path / "config.flags").exists():
+        if not (self.path / self.SETTINGS).exists():
             with contextlib.suppress(OSError):
                 (self.path / ".lock").unlink(missing_ok=True)
                 for folder in self._made:
@@ -70,6 +73,11 @@ class RunFolder:
             with contextlib.suppress(FileExistsError):
                 return self._make(Path("runs", name + suffix), exist_ok=False)
         raise UsageError(f"cannot make a new folder like runs/{name}. Add --run_dir.")
+
+
+class SweepFolder(RunFolder):
+    SETTINGS = "sweep.flags"
+    CONTENTS = ("config.flags", "results.csv", "bands.png", "study.db", "trials.csv", "best.flags")
 
 
 class Table:
@@ -97,3 +105,18 @@ class Table:
 
     def close(self) -> None:
         self._file.close()
+
+
+def read_table(path: Path) -> dict[str, np.ndarray]:
+    names = COLUMNS[path.name].split(",")
+    try:
+        lines = [line.replace('"', "") for line in path.read_text("utf-8-sig").splitlines() if line.strip(", \t")]
+        if [name.strip() for name in lines[0].split(",")] != names:
+            raise ValueError(f"its header is not {COLUMNS[path.name]}")
+        if lines[-1].count(",") < len(names) - 1 or lines[-1].endswith((",", "-", "e")):
+            lines.pop()  # A run that is writing, or was killed, can leave half a row.
+        rows = np.loadtxt(lines[1:], delimiter=",", ndmin=2) if lines[1:] else np.zeros((0, len(names)))
+        return dict(zip(names, rows.T, strict=True))
+    except (OSError, ValueError, IndexError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        raise UsageError(f"cannot read {path}: {cause}. Give a run folder as training wrote it.") from None

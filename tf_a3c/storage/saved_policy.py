@@ -1,8 +1,10 @@
 """Reads an exported .h5 by its content, whole or not at all, without TensorFlow and without running code."""
 
+import contextlib
 import dataclasses
 import json
 import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,16 @@ from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError, one_line
+from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models.layout import Parts
+from tf_a3c.storage import hdf5
 
 FORMAT_VERSION = 1
 GROUP = "tf_a3c"
-MAX_WEIGHTS = 500_000_000
+
+
+class Keras2File(UsageError):
+    """Weights alone, which mean nothing until an environment is known."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +36,11 @@ class SavedPolicy:
     parts: Parts  # The trainable weights that this file holds.
     observation_scaling: np.ndarray
     return_scaling: np.ndarray
+    to_our_outputs: Callable[[np.ndarray], np.ndarray] | None = None  # For an actor with other conventions.
+
+    @property
+    def observation_clip(self) -> float:
+        return self.description.get("observation_clip", OBSERVATION_CLIP) or math.inf
 
     def require_fit(self, task: Task, env_name: str) -> None:
         """Bounds of observations may differ; anything that changes what a weight means may not."""
@@ -47,6 +59,9 @@ class SavedPolicy:
 def find(source: str | Path, latest: bool = False) -> Path:
     """The actor in a run folder or an export folder; or the file itself."""
     path = Path(source).expanduser()
+    if not path.exists() and path.parts[:1] == ("pretrained",):  # An installed package has them too.
+        package = Path(__file__).parents[1]
+        path = next((root / path for root in (package, package.parent) if (root / path).exists()), path)
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give a run folder or an actor.h5.")
     if not path.is_dir():
@@ -58,12 +73,16 @@ def find(source: str | Path, latest: bool = False) -> Path:
 
 
 def read(path: Path, head: str = "actor") -> SavedPolicy:
+    """Raises Keras2File for one that keras2_weights.read takes instead."""
+    with opened(path) as file:
+        return _read(path, file, head)
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
     try:
-        if not path.is_file():
-            raise ValueError("not a plain file")
-        with h5py.File(path, "r", locking=False) as file:
-            _refuse_outside_data(file)
-            return _read(path, file, head)
+        with hdf5.open_checked(path) as file:
+            yield file
     except UsageError:
         raise
     except Exception as error:  # Damage can surface from HDF5, JSON or Gymnasium, as almost anything.
@@ -72,6 +91,8 @@ def read(path: Path, head: str = "actor") -> SavedPolicy:
 
 def _read(path: Path, file: h5py.File, head: str) -> SavedPolicy:
     if GROUP not in file:
+        if "layer_names" in file.attrs:
+            raise Keras2File(f"{path} holds Keras 2 weights, which only play and --init_from take. Give an actor.h5.")
         what = "a Keras model that tf_a3c did not export" if "model_weights" in file else "weights without a model"
         raise UsageError(f"{path} holds {what}. Give the actor.h5 from a run's best/ or export/.")
     group = file[GROUP]
@@ -90,39 +111,16 @@ def _read(path: Path, file: h5py.File, head: str) -> SavedPolicy:
     parts = {}
     for part, shapes in description["shapes"].items():
         if part in ("spread", "noise"):
-            parts[part] = [_array(group[part], shape) for shape in shapes]
+            parts[part] = [hdf5.array(group[part], shape) for shape in shapes]
         elif not shapes or part in file["model_weights"] or part == head:
             layer = file["model_weights"][part] if shapes else None
             names = layer.attrs["weight_names"][: len(shapes)] if layer else []  # Trainable ones come first.
-            parts[part] = [_array(layer[name], shape) for name, shape in zip(names, shapes, strict=True)]  # type: ignore[index]
+            parts[part] = [hdf5.array(layer[name], shape) for name, shape in zip(names, shapes, strict=True)]  # type: ignore[index]
     scalings = (
-        _array(group["observation_scaling"], (2, *observations.shape)),
-        _array(group["return_scaling"], (2,)),
+        hdf5.array(group["observation_scaling"], (2, *observations.shape)),
+        hdf5.array(group["return_scaling"], (2,)),
     )
     return SavedPolicy(path, description, task, parts, *scalings)
-
-
-def _array(dataset: h5py.Dataset, shape: Any) -> np.ndarray:
-    if dataset.shape != tuple(shape):
-        raise ValueError(f"{dataset.name} has shape {dataset.shape}, not {tuple(shape)}")
-    array = np.asarray(dataset[()], np.float32)
-    if not np.isfinite(array).all():
-        raise ValueError(f"{dataset.name} is not finite")
-    return array
-
-
-def _refuse_outside_data(file: h5py.File) -> None:
-    """HDF5 can point into other files, and declare arrays far larger than the file."""
-    links: list[tuple[str, Any]] = []
-    file.visititems_links(lambda name, link: links.append((name, link)))
-    total = 0
-    for name, link in links:
-        item = file[name] if isinstance(link, h5py.HardLink) else None
-        if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
-            raise ValueError(f"{name} is a link")
-        total += math.prod(item.shape or ()) if isinstance(item, h5py.Dataset) else 0
-    if total > MAX_WEIGHTS:
-        raise ValueError(f"it declares {total:,} numbers")
 
 
 def _refuse_code(path: Path, node: Any) -> None:

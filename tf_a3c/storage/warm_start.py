@@ -1,22 +1,30 @@
-"""--init_from: a new run's first weights and normalisers, from another run's export."""
+"""--init_from: a new run's first weights and normalisers, from an export or Keras 2 weights."""
 
 import dataclasses
 import itertools
 
 import numpy as np
 
+from tf_a3c.config.settings import Config
+from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import Moments
 from tf_a3c.models.layout import Layout
-from tf_a3c.storage import saved_policy
+from tf_a3c.storage import keras2_weights, saved_policy
 from tf_a3c.storage.saved_policy import SavedPolicy
 
 _TRUSTED_SAMPLES = 100_000  # The most that old statistics weigh against the new run's.
 
 
-def read(source: str) -> SavedPolicy:
-    """The actor, with the critic that was exported beside it if there is one."""
-    actor = saved_policy.read(saved_policy.find(source))
+def read(asked: Config, task: Task) -> SavedPolicy:
+    """The actor, with the critic that was saved beside it if there is one."""
+    path = saved_policy.find(str(asked.init_from))
+    try:
+        actor = saved_policy.read(path)
+    except saved_policy.Keras2File:
+        return keras2_weights.read_for_training(path, task, asked)
+    if asked.old_heads or asked.old_mean:
+        raise UsageError(f"--old_heads and --old_mean are only for Keras 2 weights, not {path}. Remove them.")
     beside = actor.path.with_name("critic.h5")
     if beside.is_file():
         critic = saved_policy.read(beside, "critic")

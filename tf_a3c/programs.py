@@ -1,20 +1,33 @@
-"""A simulator's process, with all that it starts. It cannot outlive this one."""
+"""Other programs, with all that they start. None outlives this process, however it ends."""
 
 import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 
-from tf_a3c import lifeline
 from tf_a3c.errors import UsageError
 
-_QUOTED_BYTES = 200
+_TAIL_BYTES = 2000
+
+
+def arm_lifeline(pipe: int, group: int) -> None:
+    """Linux kills the process `group` once the writing end of `pipe` closes. Elsewhere this does nothing.
+
+    The kernel sends the signal itself, so it works on a simulator that hangs, or knows nothing of it.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 class Program:
-    def __init__(self, command: Sequence[str], cwd: str | None) -> None:
+    def __init__(self, command: Sequence[str], cwd: str | None = None) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         theirs, self._lifeline = os.pipe()
         try:
@@ -24,7 +37,7 @@ class Program:
                 pass_fds=[theirs], start_new_session=True,
             )  # fmt: skip
             self.pid = self._process.pid
-            lifeline.arm(theirs, self.pid)
+            arm_lifeline(theirs, self.pid)
         except OSError as error:
             os.close(self._lifeline)
             self._output.close()
@@ -32,14 +45,20 @@ class Program:
         finally:
             os.close(theirs)
 
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def last_line(self) -> str:
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), _TAIL_BYTES, max(0, size - _TAIL_BYTES))
+        return tail.decode(errors="replace").strip().rpartition("\n")[2]
+
     def ending(self) -> str | None:
         """How it ended, with its last words; None while it runs."""
-        if (status := self._process.poll()) is None:
+        if (status := self.status()) is None:
             return None
-        size = os.fstat(self._output.fileno()).st_size
-        words = os.pread(self._output.fileno(), _QUOTED_BYTES, max(0, size - _QUOTED_BYTES)).decode(errors="replace")
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"{how}, after printing {' '.join(words.split())!r}" if words.strip() else how
+        return f"{how}, after printing {words[-200:]!r}" if (words := self.last_line()) else how
 
     def end(self, patience: float) -> None:
         """It may take `patience` seconds to exit by itself."""

@@ -1,0 +1,117 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import psutil
+import pytest
+
+from tests.helpers import ENVIRONMENT, rows, wait_until
+from tf_a3c import plot, sweep
+from tf_a3c.monitoring import aggregates
+from tf_a3c.sweeping import jobs, searching
+from tf_a3c.sweeping.campaign import Campaign
+from tf_a3c.sweeping.settings import Sweep
+
+SMALL = ["--env=CartPole-v1", "--workers=2", "--max_steps=3000", "--eval_episodes=2"]
+
+
+def table(path):
+    with open(path) as file:
+        return list(csv.DictReader(file))
+
+
+def test_interquartile_means_and_intervals():
+    assert aggregates.interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -50])) == 3.5
+    assert aggregates.interquartile_mean(np.array([[1, 9], [2, 0], [6, 0]])).tolist() == [3, 3]
+    assert aggregates.bootstrap_interval(np.array([0.0, 1.0])).tolist() == [0, 1]
+    # For a normal, the interquartile mean's standard error is 1.09 σ/√n.
+    low, high = aggregates.bootstrap_interval(np.random.default_rng(0).normal(size=900))
+    assert high - low == pytest.approx(2 * 1.96 * 1.09 / 30, rel=0.2)
+
+
+def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
+    blocked = tmp_path / "1_t_max=16" / "seed_4"
+    blocked.mkdir(parents=True)
+    (blocked / "log.txt").write_text("mine")
+    assert sweep.main([*SMALL, f"--run_dir={tmp_path}", "--seed=3", "--seeds=2", '--vary={"t_max": [8, 16]}']) == 0
+    assert "t_max=16, seed 4: failed: " in capsys.readouterr().out
+    last = [rows(tmp_path / "0_t_max=8" / f"seed_{seed}", "eval.csv")[-1]["mean_return"] for seed in (3, 4)]
+    first, second = results = table(tmp_path / "results.csv")
+    assert [float(first[name]) for name in ("low", "iqm", "high")] == [min(last), np.mean(last), max(last)]
+    assert (first["failed"], second["failed"], second["low"]) == ("0", "1", "")
+
+    log = (tmp_path / "0_t_max=8" / "seed_3" / "log.txt").read_text()
+    assert sweep.main([f"--run_dir={tmp_path}", "--resume"]) == 0 and table(tmp_path / "results.csv") == results
+    assert (tmp_path / "0_t_max=8" / "seed_3" / "log.txt").read_text() == log
+    assert sweep.main([f"--run_dir={tmp_path}", "--resume", "--gamma=0.5"]) == 2
+    assert plot.main([str(tmp_path), f"--out={tmp_path / 'bands.svg'}"]) == 0
+    assert "0_t_max=8 (2 seeds)" in (tmp_path / "bands.svg").read_text()
+
+
+def test_a_search_that_is_killed_resumes_and_yields_flags_that_train(tmp_path, train):
+    folder = tmp_path / "50%?"
+    space = {"actor_lr": "1e-3..1e-2", "hidden_sizes": [[16], "32,32"]}
+    flags = [
+        *SMALL,
+        "--max_steps=2e4",
+        f"--run_dir={folder}",
+        "--resume",
+        "--trials=2",
+        f"--search={json.dumps(space)}",
+    ]
+    with subprocess.Popen([sys.executable, "-m", "tf_a3c.sweep", *flags], env=ENVIRONMENT) as first:
+        wait_until((folder / "trial_1" / "seed_0" / "config.flags").exists)
+        runs = psutil.Process(first.pid).children(recursive=True)
+        first.kill()
+    wait_until(lambda: not any(run.is_running() and run.status() != psutil.STATUS_ZOMBIE for run in runs), 10)
+    assert not (folder / "trial_1" / "seed_0" / "export").exists()
+    cut_short = (folder / "trial_1" / "seed_0" / "config.flags").read_text()
+
+    assert sweep.main(flags) == 0
+    trials = table(folder / "trials.csv")
+    assert [trial["state"] for trial in trials] == ["complete"] * 2
+    assert (folder / "trial_1" / "seed_0" / "config.flags").read_text() == cut_short
+    winner = max(trials, key=lambda trial: float(trial["score"]))["trial"]
+    result = train(flagfile=folder / "best.flags", eval_episodes=2)
+    assert (result.run_dir / "config.flags").read_text() == (folder / f"trial_{winner}/seed_0/config.flags").read_text()
+    assert result.summary["best_eval_return"] > 50
+
+
+def test_poor_trials_are_pruned_and_tasks_are_scaled(tmp_path):
+    """Runs are made up here: each scores its γ, times ten on task B."""
+    looks = {}
+
+    def job(settings, folder):
+        score = settings["gamma"] * (10 if settings["env"] == "B" else 1)
+        for tenth in range(1, 11):
+            looks[folder] = tenth
+            yield jobs.Progress(tenth / 10 + 1e-9, {"last": score})
+
+    settings = Sweep(1, {"env": ["A", "B"]}, {"gamma": "0..1"}, 12, score_ranges={"A": [0, 1], "B": [0, 10]})
+    searching.Search(Campaign(settings, {}, tmp_path, job)).run()
+    trials = optuna.load_study(study_name="tf_a3c", storage=f"sqlite:///{tmp_path}/study.db").trials
+    pruned = [trial for trial in trials if trial.state.name == "PRUNED"]
+    assert pruned and {looks[tmp_path / f"trial_{trial.number}" / "0" / "seed_0"] for trial in pruned} == {3}
+    assert [trial.value for trial in trials] == pytest.approx([trial.params["gamma"] for trial in trials])
+    assert f"--gamma={max(trial.params['gamma'] for trial in trials)}\n" in (tmp_path / "best.flags").read_text()
+
+
+@pytest.mark.parametrize(
+    "flag, words",
+    [
+        ('--vary={"gama": [1]}', "Did you mean --gamma"),
+        ('--vary={"gamma": 0.9}', "needs a list"),
+        ('--vary={"seed": [1]}', "use --seeds"),
+        ('--vary={"algo": ["a3c", "ddpg"]}', "needs Box actions"),
+        ('--search={"gamma": "0.9..0.1"}', "to a larger one"),
+        ('--search={"gamma": "0.9..2"}', "at most 1"),
+        ("--trials=3", "only for --search"),
+        ("--eval_episodes=0", "above 0"),
+    ],
+)
+def test_bad_sweeps_are_refused_before_any_run(tmp_path, capsys, flag, words):
+    assert sweep.main([*SMALL, f"--run_dir={tmp_path / 'new'}", flag]) == 2
+    assert words in capsys.readouterr().err and not (tmp_path / "new").exists()

@@ -1,0 +1,112 @@
+"""Write a run's policy in another format, and check that it acts the same.
+
+python -m tf_a3c.export --run_dir=runs/NAME --out=actor.tflite
+python -m tf_a3c.export --run_dir=runs/NAME --out=pendulum_actor.h5 --format=keras2
+"""
+
+import dataclasses
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_a3c import command
+from tf_a3c.config.options import option, options_of
+from tf_a3c.config.values import choice, switch, text
+from tf_a3c.errors import RunError, UsageError, one_line
+from tf_a3c.storage import atomic, saved_policy
+
+# Keras picks its parser by suffix, so each format has to have its own. The first that fits a name is its default.
+_SUFFIXES = {
+    "weights": ".weights.h5",
+    "h5": ".h5",
+    "keras2": ".h5",
+    "keras": ".keras",
+    "litert": ".tflite",
+    "saved_model": "",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    run_dir: str | None = option(None, text, "A run folder; its best policy is written.")
+    latest: bool = option(False, switch, "Write the run's last policy, not its best.")
+    weights: str | None = option(None, text, "An exported actor.h5, in place of --run_dir.")
+    out: str | None = option(None, text, "A .h5, .weights.h5, .keras or .tflite file, or a folder for a SavedModel.")
+    format: str | None = option(None, choice(*_SUFFIXES), f"{', '.join(_SUFFIXES)} (default: as --out ends).")
+    overwrite: bool = option(False, switch, "Replace --out if it exists.")
+
+
+OPTIONS = options_of(Settings)
+
+
+def _export(given: dict[str, Any]) -> None:
+    settings = Settings(**given)
+    source = settings.run_dir or settings.weights
+    if not source or (settings.run_dir and settings.weights):
+        raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
+    out, name = _destination(settings)
+    saved = saved_policy.read(saved_policy.find(source, settings.latest))
+    if out.resolve() == saved.path.resolve():
+        raise UsageError(f"{out} is the policy itself. Choose another --out.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=atomic.PARTIAL_PREFIX, dir=out.parent) as staging:
+            gap = _write_and_compare(saved, name, Path(staging, out.name))
+            written = sorted(Path(staging).iterdir())
+            for path in written:
+                if (out.parent / path.name).is_dir():
+                    shutil.rmtree(out.parent / path.name)
+                os.replace(path, out.parent / path.name)
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror or error}. Choose another --out.") from None
+    files = " and ".join(str(out.parent / path.name) for path in written)
+    print(f"wrote {files}; loaded again, it acts as the trainer does (largest gap {gap:.1e})")
+
+
+def _destination(settings: Settings) -> tuple[Path, str]:
+    if not settings.out:
+        raise UsageError("no destination was given. Add one, such as --out=actor.keras.")
+    out = Path(settings.out).expanduser()
+    implied = next(name for name, suffix in _SUFFIXES.items() if out.name.endswith(suffix))
+    if implied == "saved_model" and out.suffix and not settings.format:
+        raise UsageError(f"--out={out}: no format ends in {out.suffix}. See --help, or add --format=saved_model.")
+    name = settings.format or implied
+    if _SUFFIXES[name] != _SUFFIXES[implied]:
+        wanted = f"ends in {_SUFFIXES[name]}" if _SUFFIXES[name] else "names a folder"
+        raise UsageError(f"--format={name} needs an --out that {wanted}, not {out.name}.")
+    for path in [out, out.with_suffix(".json")] if name == "keras2" else [out]:
+        if path.is_dir() and not (name == "saved_model" and (path / "saved_model.pb").exists()):
+            raise UsageError(f"{path} is a folder of other files. Choose another --out.")
+        if path.exists() and not settings.overwrite:
+            raise UsageError(f"{path} exists. Add --overwrite, or choose another --out.")
+    return out, name
+
+
+def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path) -> float:
+    from tf_a3c.exporting import comparison, formats
+    from tf_a3c.models import loaded_actor
+
+    try:
+        run = formats.WRITERS[name](saved, loaded_actor.load_model(saved.path), path)
+        gap = comparison.largest_gap(saved, run)
+    except (UsageError, OSError):
+        raise
+    except Exception as error:
+        raise RunError(f"this policy does not convert to {name} ({one_line(error)}). Choose another format.") from error
+    if gap > comparison.TOLERANCE:
+        raise RunError(
+            f"as {name} this policy acts differently (gap {gap:.1e}), so it was not kept. Choose another format."
+        )
+    return max(gap, 0.0)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_export, __doc__, OPTIONS, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

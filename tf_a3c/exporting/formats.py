@@ -1,0 +1,126 @@
+"""Each format's writer. It returns a function that runs what it wrote, freshly loaded from the disk.
+
+That function takes and gives flat lists of arrays: the observation's parts or the action's, then any h and c.
+"""
+
+import contextlib
+import io
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.envs import spaces
+from tf_a3c.exporting import keras2
+from tf_a3c.models.backend import keras, quietly, tf
+from tf_a3c.storage.saved_policy import SavedPolicy
+
+Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+
+def h5(saved: SavedPolicy, model: Any, path: Path) -> Runner:
+    shutil.copyfile(saved.path, path)
+    return _keras_runner(saved, keras.models.load_model(path, compile=False))
+
+
+def weights(saved: SavedPolicy, model: Any, path: Path) -> Runner:
+    model.save_weights(path)
+    blank = keras.models.clone_model(model, recursive=True)
+    blank.load_weights(path)
+    return _keras_runner(saved, blank)
+
+
+def keras3(saved: SavedPolicy, model: Any, path: Path) -> Runner:
+    model.save(path)
+    return _keras_runner(saved, keras.models.load_model(path, compile=False))
+
+
+def saved_model(saved: SavedPolicy, model: Any, path: Path, batch: int | None = None) -> Runner:
+    inputs, outputs = _names(saved)
+    specs = [tf.TensorSpec((batch, *x.shape[1:]), x.dtype, name) for name, x in zip(inputs, _inputs(saved, model))]
+    for layer in model.layers:  # The same results without a loop or a bincount, which LiteRT lacks.
+        if isinstance(layer, keras.layers.LSTM):
+            layer.unroll = True
+        if isinstance(layer, keras.layers.CategoryEncoding):
+            layer.call = lambda x, n=layer.num_tokens: tf.reduce_max(tf.one_hot(tf.cast(x, tf.int32), n), axis=1)
+
+    def serve(*arrays: Any) -> dict[str, Any]:
+        return dict(zip(outputs, _call(saved, model, list(arrays)), strict=True))
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", serve, specs)
+    archive.write_out(str(path), verbose=False)
+    loaded = tf.saved_model.load(str(path))
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        results = loaded.signatures["serving_default"](**dict(zip(inputs, arrays)))
+        return [results[name].numpy() for name in outputs]
+
+    return run
+
+
+def litert(saved: SavedPolicy, model: Any, path: Path) -> Runner:
+    inputs, outputs = _names(saved)
+    with quietly(), contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        with tempfile.TemporaryDirectory() as folder:
+            saved_model(saved, model, Path(folder), batch=1)
+            path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())
+        signature = _interpreter()(model_content=path.read_bytes()).get_signature_runner()
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        with quietly():
+            results = signature(**dict(zip(inputs, arrays)))
+        return [results[name] for name in outputs]
+
+    return run
+
+
+WRITERS: dict[str, Callable[[SavedPolicy, Any, Path], Runner]] = {
+    "h5": h5, "weights": weights, "keras": keras3, "keras2": keras2.write, "saved_model": saved_model, "litert": litert,
+}  # fmt: skip
+
+
+def _interpreter() -> Any:
+    """TensorFlow's own is deprecated in favour of LiteRT's, but needs no install."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        return tf.lite.Interpreter
+    return Interpreter
+
+
+def _names(saved: SavedPolicy) -> tuple[list[str], list[str]]:
+    def numbered(name: str, space: Any) -> list[str]:
+        count = len(spaces.leaves(space))
+        return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+
+    state = ["h", "c"] if saved.description["recurrent"] else []
+    inputs = numbered("observation", saved.task.observations.space) + state
+    return inputs, numbered("action", saved.task.actions.space) + [f"next_{name}" for name in state]
+
+
+def _inputs(saved: SavedPolicy, model: Any) -> list[Any]:
+    """In the space's order, which for a Dict need not be Keras's."""
+    space = saved.task.observations.space
+    paths = [path for path, _ in spaces.leaves(space)]
+    order = keras.tree.flatten(spaces.nest(space, iter(range(len(paths)))))
+    return [model.inputs[order.index(number)] for number in range(len(paths))] + list(model.inputs[len(paths) :])
+
+
+def _call(saved: SavedPolicy, model: Any, arrays: list[Any]) -> list[Any]:
+    task, rest = saved.task, iter(arrays)
+    observation, state = spaces.nest(task.observations.space, rest), list(rest)
+    flat = keras.tree.flatten([observation, *state])
+    results = keras.tree.flatten(model(keras.tree.pack_sequence_as(model.input, flat)))
+    count = len(task.actions.leaves)
+    order = keras.tree.flatten(spaces.nest(task.actions.space, iter(range(count))))
+    return [results[order.index(number)] for number in range(count)] + results[count:]
+
+
+def _keras_runner(saved: SavedPolicy, model: Any) -> Runner:
+    return lambda arrays: [np.asarray(result) for result in _call(saved, model, arrays)]

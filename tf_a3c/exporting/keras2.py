@@ -1,0 +1,179 @@
+"""The layout of Keras 2's `save_weights`, with the model that those weights fit as JSON beside it.
+
+A dense policy comes out as the textbooks' class has it: hidden layers on raw observations, a mean and a σ.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from gymnasium import spaces
+
+from tf_a3c.envs.actions import Amounts
+from tf_a3c.errors import UsageError
+from tf_a3c.experience.moments import ever_varied
+from tf_a3c.models.backend import keras
+from tf_a3c.models.choosing import SMALLEST_STD, spread_for
+from tf_a3c.storage.saved_policy import SavedPolicy
+
+# The layers that networks are made of, with the arguments that both versions of Keras take.
+_ARGUMENTS = {
+    "Dense": ("units", "activation", "use_bias"),
+    "Conv2D": ("filters", "kernel_size", "strides", "padding", "dilation_rate", "activation", "use_bias"),
+    "Permute": ("dims",), "Reshape": ("target_shape",), "Flatten": (),
+}  # fmt: skip
+_WEIGHT_NAMES = {"LSTM": ("kernel", "recurrent_kernel", "bias"), "Normalization": ("mean", "variance", "count")}
+Output = tuple[str, int]  # A layer's name, and which of its outputs.
+
+
+class _Layer(NamedTuple):
+    kind: str
+    arguments: dict[str, Any]
+    inputs: list[Output]
+    weights: list[np.ndarray]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.layers: dict[str, _Layer] = {}
+        self.outputs: list[Output] = []
+
+    def add(self, kind: str, inputs: list[Output], weights: Any = (), **arguments: Any) -> Output:
+        taken = sum(layer.kind == kind for layer in self.layers.values())
+        name = f"{kind.lower()}_{taken}" if taken else kind.lower()
+        self.layers[name] = _Layer(kind, arguments, inputs, [np.array(array) for array in weights])
+        return name, 0
+
+    def copy(self, x: Output, layers: list[Any]) -> Output:
+        for layer in layers:
+            kind, config = type(layer).__name__, layer.get_config()
+            x = self.add(kind, [x], layer.get_weights(), **{name: config[name] for name in _ARGUMENTS[kind]})
+        return x
+
+
+def write(saved: SavedPolicy, model: Any, path: Path) -> Any:
+    graph = _graph(saved, {layer.name: layer for layer in model.layers})
+    _write_weights(graph, path)
+    path.with_suffix(".json").write_text(json.dumps(_model_config(graph), indent=1) + "\n")
+    twin, states = _build(graph), 2 * saved.description["recurrent"]
+    twin.load_weights(path)
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        results = [np.asarray(result) for result in keras.tree.flatten(twin(arrays if states else arrays[0]))]
+        return [results[0], *results[len(results) - states :]]
+
+    return run
+
+
+def _graph(saved: SavedPolicy, named: dict[str, Any]) -> _Graph:
+    observations, trunk = saved.task.observations, named.get("trunk")
+    if not _fits(saved, trunk):
+        raise UsageError(
+            "--format=keras2 needs a built-in network, one vector or image, and one Discrete or bounded vector "
+            "action. Choose another format."
+        )
+    graph, (shift, scale) = _Graph(), saved.observation_scaling.astype(np.float64)
+    x = graph.add("InputLayer", [], batch_input_shape=[None, *observations.shape])
+    folds = not observations.images and (not trunk or isinstance(trunk.layers[0], keras.layers.Dense))
+    if not folds:
+        x = _standardise(graph, x, shift, scale, saved.observation_clip)
+    x, state = graph.copy(x, trunk.layers if trunk else []), []
+    if size := saved.description["state_size"]:
+        previous = [graph.add("InputLayer", [], batch_input_shape=[None, size]) for _ in "hc"]
+        x = graph.add("Reshape", [x], target_shape=(1, len(saved.parts["memory"][0])))
+        x = graph.add("LSTM", [x, *previous], saved.parts["memory"], units=size, return_state=True)
+        state = [(x[0], 1), (x[0], 2)]
+    x = graph.copy(x, named["actor"].layers[:-1])
+    graph.outputs = [*_heads(graph, x, saved), *state]
+    for layer in graph.layers.values():
+        if folds and layer.inputs == [("inputlayer", 0)]:
+            _fold(layer.weights, shift, scale)
+    return graph
+
+
+def _fits(saved: SavedPolicy, trunk: Any) -> bool:
+    seen, actions = saved.task.observations, saved.task.actions
+    if trunk and not (
+        isinstance(trunk, keras.Sequential) and {type(x).__name__ for x in trunk.layers} <= set(_ARGUMENTS)
+    ):
+        return False
+    vector = isinstance(actions.space, spaces.Box) and len(actions.space.shape) == 1 and actions.all_bounded
+    one_box = isinstance(seen.space, spaces.Box) and seen.space.shape == seen.shape
+    return one_box and (vector or isinstance(actions.space, spaces.Discrete))
+
+
+def _standardise(graph: _Graph, x: Output, shift: np.ndarray, scale: np.ndarray, clip: float) -> Output:
+    weights = np.float32(shift), np.float32(scale**-2), np.int64(0)
+    x = graph.add("Normalization", [x], weights, axis=list(range(1, shift.ndim + 1)))
+    if np.isinf(clip):
+        return x
+    x = graph.add("ReLU", [graph.add("Rescaling", [x], scale=1.0, offset=clip)], max_value=2 * clip)
+    return graph.add("Rescaling", [x], scale=1.0, offset=-clip)
+
+
+def _fold(weights: list[np.ndarray], shift: np.ndarray, scale: np.ndarray) -> None:
+    """Standardising, inside a Dense layer. A feature that never varied is dropped: float32 would lose the rest."""
+    kernel = weights[0] * np.where(ever_varied(shift, scale), scale, 0)[:, None]
+    weights[:] = np.float32(kernel), np.float32(weights[1] - shift @ kernel)  # type: ignore[assignment]
+
+
+def _heads(graph: _Graph, x: Output, saved: SavedPolicy) -> list[Output]:
+    (kernel, bias), box = saved.parts["actor"][-2:], saved.task.actions.parts[0]
+    if not isinstance(box, Amounts):
+        return [graph.add("Dense", [x], [kernel, bias], units=len(bias))]
+    n = box.size
+    mean = graph.add("Dense", [x], [kernel[:, :n], bias[:n]], units=n, activation="tanh")
+    outputs = [graph.add("Rescaling", [mean], scale=box.half_range.tolist(), offset=box.centre.tolist())]
+    half_range = np.maximum(box.half_range, 1e-12)
+    if saved.parts["spread"]:
+        std = (np.logaddexp(saved.parts["spread"][0], 0) + SMALLEST_STD) * half_range
+        weights = np.zeros_like(kernel), np.float32(spread_for(std))
+    else:  # In the action's units; exact for a small σ, where softplus is exp.
+        weights = kernel[:, n:], np.float32(bias[n:] + np.log(half_range[: len(bias) - n]))
+    if np.size(weights[1]):
+        outputs.append(graph.add("Dense", [x], weights, units=n, activation="softplus"))
+    return outputs
+
+
+def _write_weights(graph: _Graph, path: Path) -> None:
+    weighted = {name: layer for name, layer in graph.layers.items() if layer.weights}
+    with h5py.File(path, "w") as file:
+        file.attrs.update(layer_names=np.array(list(weighted), "S"), backend=b"tensorflow", keras_version=b"2.4.0")
+        for name, layer in weighted.items():
+            kinds = _WEIGHT_NAMES.get(layer.kind, ("kernel", "bias"))
+            names, group = [f"{name}/{kind}:0" for kind, _ in zip(kinds, layer.weights)], file.create_group(name)
+            group.attrs["weight_names"] = np.array(names, "S")
+            group.update(zip(names, layer.weights))
+
+
+def _model_config(graph: _Graph) -> dict[str, Any]:
+    """For Keras 2's `model_from_json`."""
+    layers = [
+        {
+            "class_name": layer.kind,
+            "name": name,
+            "config": {"name": name, **layer.arguments},
+            "inbound_nodes": [[[source, 0, index, {}] for source, index in layer.inputs]] if layer.inputs else [],
+        }
+        for name, layer in graph.layers.items()
+    ]
+    inputs = [[name, 0, 0] for name, layer in graph.layers.items() if not layer.inputs]
+    outputs = [[name, 0, index] for name, index in graph.outputs]
+    config = {"name": "actor", "layers": layers, "input_layers": inputs, "output_layers": outputs}
+    return {"class_name": "Functional", "config": config}
+
+
+def _build(graph: _Graph) -> Any:
+    """The same model in Keras 3, with no weights, which can load Keras 2's."""
+    made: dict[str, list[Any]] = {}
+    for name, layer in graph.layers.items():
+        if not layer.inputs:
+            made[name] = [keras.Input(batch_shape=layer.arguments["batch_input_shape"])]
+            continue
+        x, *state = (made[source][index] for source, index in layer.inputs)
+        built = getattr(keras.layers, layer.kind)(**layer.arguments)
+        made[name] = keras.tree.flatten(built(x, initial_state=state) if state else built(x))
+    inputs = [made[name][0] for name, layer in graph.layers.items() if not layer.inputs]
+    return keras.Model(inputs if inputs[1:] else inputs[0], [made[name][index] for name, index in graph.outputs])

@@ -1,0 +1,49 @@
+"""For Jupyter and Colab: a curve that grows during training, and a policy's video inline."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from tf_a3c import play
+from tf_a3c.config.command_line import parse_keywords
+
+__all__ = ["LiveCurve", "video"]
+_DRAWING_SHARE = 0.1  # Of the time. Drawing holds the GIL, so training waits for it.
+
+
+class LiveCurve:
+    """Pass one to `train` as `on_progress`."""
+
+    def __init__(self) -> None:
+        self._display: Any = None
+        self._due = 0.0
+
+    def __call__(self, run_dir: Path, finished: bool) -> None:
+        from IPython.display import Image, display
+
+        from tf_a3c.monitoring import plots
+
+        started = time.monotonic()
+        if started < self._due and not finished:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            plots.draw({"": [plots.Curves.read(run_dir)]}, "steps", run_dir.name, Path(folder, "curve.png"))
+            image = Image(Path(folder, "curve.png").read_bytes())
+        if self._display:
+            self._display.update(image)
+        else:
+            self._display = display(image, display_id=True)
+        self._due = started + (time.monotonic() - started) / _DRAWING_SHARE
+
+
+def video(source: Any, **flags: Any) -> Any:
+    """One episode of a run folder's policy or an .h5 file's, to display. The keywords are the flags of `play`."""
+    from IPython.display import Video
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "episode.mp4")
+        play.play(parse_keywords({"weights": source, "video": path, **flags}, play.OPTIONS))
+        return Video(
+            path.read_bytes(), embed=True, mimetype="video/mp4", html_attributes="controls loop autoplay muted"
+        )

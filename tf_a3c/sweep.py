@@ -1,0 +1,91 @@
+"""Train many times: several seeds of some settings, or a search for good ones.
+
+    python -m tf_a3c.sweep --env=CartPole-v1 --max_steps=1e5 --seeds=5 --vary='{"t_max": [8, 16]}'
+    python -m tf_a3c.sweep --env=CartPole-v1 --max_steps=1e5 --search='{"actor_lr": "1e-4..1e-2"}'
+
+Every flag of training applies to each run. --run_dir is the sweep's folder, and --resume continues it.
+"""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_a3c import command, planning
+from tf_a3c.config import flag_files
+from tf_a3c.config.settings import Config
+from tf_a3c.config.values import as_text
+from tf_a3c.errors import RunError, UsageError, cannot_write
+from tf_a3c.runtimes import ray_cluster
+from tf_a3c.storage import atomic
+from tf_a3c.storage.run_folder import SweepFolder
+from tf_a3c.sweeping import jobs, searching, settings
+from tf_a3c.sweeping.campaign import Campaign
+from tf_a3c.sweeping.settings import OPTIONS, OWN_OPTIONS, Sweep
+
+_FREE_ON_RESUME = ("seeds", "trials", "prune", "jobs", "jobs_on", "ray_address")
+
+
+def _sweep(given: dict[str, Any]) -> None:
+    run_dir, resume = given.pop("run_dir", None), given.pop("resume", False)
+    if resume and not run_dir:
+        raise UsageError("--resume needs to know which sweep. Add --run_dir.")
+    with contextlib.ExitStack() as closing:
+        folder = closing.enter_context(
+            contextlib.closing(SweepFolder(run_dir, f"sweep_{given.get('env', '')}", resume))
+        )
+        saved = folder.path / folder.SETTINGS
+        flags = _with_saved(given, saved) if folder.holds_run else {"seeds": 1 if "search" in given else 5} | given
+        sweep = Sweep(**{name: value for name, value in flags.items() if name in OWN_OPTIONS})
+        base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS}
+        on_ray = sweep.jobs_on == "ray"
+        address = base.pop("ray_address", None) if on_ray else None
+        _check(sweep, base, set(given))
+        if on_ray:
+            closing.enter_context(ray_cluster.connect(Config(ray_address=address)))
+        campaign = Campaign(sweep, base, folder.path, jobs.on_ray if on_ray else jobs.local)
+        try:
+            atomic.write_text(saved, flag_files.write(flags))
+            print(f"writing to {folder.path}", flush=True)
+            if sweep.search:
+                searching.Search(campaign).run()
+            else:
+                from tf_a3c.sweeping import comparing
+
+                comparing.compare(campaign)
+        except OSError as error:
+            raise RunError(cannot_write(folder.path, error)) from None
+
+
+def _with_saved(given: dict[str, Any], path: Path) -> dict[str, Any]:
+    saved = flag_files.read([("flagfile", str(path))], OPTIONS)
+    free = set(_FREE_ON_RESUME) - ({"seeds"} if "search" in saved else set())
+    for name, value in given.items():
+        if name not in free and as_text(value) != as_text(saved.get(name, OPTIONS[name].default)):
+            raise UsageError(
+                f"--{name} differs from {path}, so runs would not be comparable. Choose another --run_dir."
+            )
+    return saved | given
+
+
+def _check(sweep: Sweep, base: dict[str, Any], given: set[str]) -> None:
+    """Refuses now what every run would refuse later."""
+    if not sweep.search and (ignored := given & {"trials", "prune", "score_ranges"}):
+        raise UsageError(f"--{min(ignored)} would be ignored: it is only for --search. Remove it.")
+    if sweep.search:
+        searching.require_optuna()
+    example = {name: wanted[0] for name, wanted in settings.search_space(sweep).items()}
+    for changes in settings.combinations(sweep):
+        config = planning.make_plan(base | changes | example, Path(), resuming=False).config
+        if not config.eval_episodes:
+            raise UsageError("a sweep scores runs by their evaluations. Set --eval_episodes above 0.")
+        settings.scaled(sweep, config.env, 0.0)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(_sweep, __doc__, OPTIONS, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

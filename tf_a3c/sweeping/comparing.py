@@ -1,0 +1,64 @@
+"""Several seeds of each setting, summarised."""
+
+import itertools
+import re
+from typing import Any
+
+import numpy as np
+
+from tf_a3c.config.values import as_text
+from tf_a3c.errors import RunError
+from tf_a3c.monitoring import aggregates, plots
+from tf_a3c.monitoring.terminal import readable
+from tf_a3c.sweeping import settings
+from tf_a3c.sweeping.campaign import Campaign, describe
+
+
+def compare(campaign: Campaign) -> None:
+    combinations = settings.combinations(campaign.sweep)
+    labels = [describe(changes) for changes in combinations]
+    folders = [
+        campaign.folder / f"{n}_{re.sub(r'[^A-Za-z0-9.=-]+', '_', label)[:100]}" for n, label in enumerate(labels)
+    ]
+
+    def score(task: tuple[int, int]) -> float | None:
+        seed, number = task
+        *_, outcome = campaign.run(combinations[number], seed, folders[number])
+        found = None if outcome.failure or not outcome.scores else float(outcome.scores[campaign.sweep.score])
+        words = f"failed: {outcome.failure}" if found is None else readable(found)
+        print(f"{labels[number]}, seed {seed}: {words}\n", end="", flush=True)
+        return found
+
+    # Seed by seed, so that a sweep that is cut short has some of every setting.
+    tasks = list(itertools.product(campaign.seeds, range(len(labels))))
+    scores = dict(zip(tasks, campaign.each(score, tasks)))
+    rows, groups = [], {}
+    for number, (label, folder) in enumerate(zip(labels, folders)):
+        finished = {seed: scores[seed, number] for seed in campaign.seeds if scores[seed, number] is not None}
+        rows.append(_summarise(label, np.array(list(finished.values())), len(campaign.seeds)))
+        if finished:
+            groups[label] = [plots.Curves.read(folder / f"seed_{seed}") for seed in finished]
+    campaign.write_table("results.csv", rows)
+    if not groups:
+        raise RunError(f"every run failed. See the log.txt of each in {campaign.folder}, then add --resume.")
+    plots.draw(groups, "steps", as_text(campaign.base.get("env", "")), campaign.folder / "bands.png")
+    _print(rows)
+    print(f"wrote {campaign.folder / 'results.csv'} and {campaign.folder / 'bands.png'}")
+
+
+def _summarise(label: str, scores: np.ndarray, seeds: int) -> dict[str, Any]:
+    row = {"setting": label, "seeds": seeds, "failed": seeds - len(scores), "iqm": None, "low": None, "high": None}
+    if len(scores):
+        row["iqm"] = float(aggregates.interquartile_mean(scores))
+    if len(scores) > 1:
+        row["low"], row["high"] = aggregates.bootstrap_interval(scores).tolist()
+    return row
+
+
+def _print(rows: list[dict[str, Any]]) -> None:
+    width = max(len(row["setting"]) for row in [{"setting": "setting"}, *rows])
+    print(f"\n{'setting':<{width}}  {'IQM':>9}  {'95% interval':>22}  failed")
+    for row in rows:
+        middle = "-" if row["iqm"] is None else readable(row["iqm"])
+        interval = "-" if row["low"] is None else f"{readable(row['low'])} to {readable(row['high'])}"
+        print(f"{row['setting']:<{width}}  {middle:>9}  {interval:>22}  {row['failed']} of {row['seeds']}")
