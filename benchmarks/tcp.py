@@ -21,6 +21,8 @@ LINKS: list[dict[str, Any]] = [
     {"bandwidth": 10, "delay": 25, "queue": 15, "loss": 0},
     {"bandwidth": 6, "delay": 70, "queue": 200, "loss": 0},
     {"bandwidth": 3, "delay": 30, "queue": 50, "loss": 0.01},
+    {"bandwidth": 15, "delay": 40, "queue": 150, "loss": 0.004},
+    {"bandwidth": 7, "delay": 55, "queue": 110, "loss": 0},
 ]
 
 
@@ -43,7 +45,7 @@ def main(source: str | Path) -> None:
     for link in LINKS:
         for control in ("Agent", "NewReno", "Cubic"):
             utility, throughput, rtt, resent = measure(policy, control, link)
-            name = "{bandwidth}, {delay}, {queue}, {loss:.0%}".format(**link) if control == "Agent" else ""
+            name = "{bandwidth}, {delay}, {queue}, {loss:.1%}".format(**link) if control == "Agent" else ""
             row(name, control, f"{utility:.2f}", f"{throughput:.2f}", f"{rtt:.0f}", f"{resent:.2%}")
 
 

@@ -75,7 +75,7 @@ class Policy:
     def _load_forward(self) -> Any:
         saved = self._saved
         if activations := saved.description["dense_activations"]:
-            actor = NumpyActor(*activations, clip=saved.observation_clip)
+            actor = NumpyActor(activations, saved.observation_clip)
             actor.load(saved.parts, saved.observation_scaling)
             return actor
         from tf_a3c.models import loaded_actor

@@ -36,7 +36,9 @@ def _sweep(given: dict[str, Any]) -> None:
             contextlib.closing(SweepFolder(run_dir, f"sweep_{given.get('env', '')}", resume))
         )
         saved = folder.path / folder.SETTINGS
-        flags = _with_saved(given, saved) if folder.holds_run else {"seeds": 1 if "search" in given else 5} | given
+        flags: dict[str, Any] = (
+            _with_saved(given, saved) if folder.holds_run else {"seeds": 1 if "search" in given else 5} | given
+        )
         sweep = Sweep(**{name: value for name, value in flags.items() if name in OWN_OPTIONS})
         base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS}
         on_ray = sweep.jobs_on == "ray"

@@ -52,7 +52,7 @@ def test_features_and_utility_match_worked_values():
     flow = Flow(by_time(0, 9000, 0, 40_000), bandwidth=2)  # 500 segments a second
     assert flow.change(2, 0, ceiling=65_535) == [5000, 10_000]
     flow.observe(by_time(100_000, 5000, 39, 80_000))  # The threshold moved: a loss.
-    expected = [math.log(64 / 40), math.log(16), 1 / 40, math.log(10 / 8), math.log(41)]
+    expected = [math.log(64 / 40), 16**-0.5, 1 / 40, math.log(10 / 8)]
     np.testing.assert_allclose(flow.features(), expected, 1e-6)
     assert flow.utility == pytest.approx((390 - 2 * 10) / 500 - 0.25)
     assert flow.change(1, 0, 65_535) == [5001, 10_000]  # So that the next loss shows too.

@@ -31,7 +31,7 @@ class Actors:
         return noise.draw(self.networks.layout.shapes["actor"], self.networks.config.noise_kind, rng)
 
     def _load_numpy(self, snapshot: Snapshot, epsilon: np.ndarray) -> NumpyActor:
-        layout, actor = self.networks.layout, NumpyActor(*self._activations, clip=self.networks.observation_clip)
+        layout, actor = self.networks.layout, NumpyActor(self._activations, self.networks.observation_clip)
         actor.load(layout.perturb(layout.split(snapshot.weights), epsilon), snapshot.observation_scaling)
         return actor
 

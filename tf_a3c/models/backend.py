@@ -1,6 +1,7 @@
 """TensorFlow and Keras, imported without their start-up chatter, and compiled calls into them."""
 
 import contextlib
+import itertools
 import os
 import sys
 import tempfile
@@ -71,10 +72,7 @@ def device(large: bool) -> Any:
 
 
 class Compiled:
-    """A function of NumPy arrays, traced once and here, so that threads only ever run it.
-
-    Calling the concrete function skips tf.function's dispatch, which costs more than a small update.
-    """
+    """A function of NumPy arrays, traced once and here, so that threads only ever run it."""
 
     def __init__(self, function: Callable[..., Any], specs: list[Any], large: bool, xla: bool) -> None:
         self._large = large
@@ -83,11 +81,37 @@ class Compiled:
         self.traced = tf.function(function, jit_compile=xla, autograph=False)
         with device(large), tf.experimental.function_executor_type(self._executor):
             self._concrete = self.traced.get_concrete_function(*specs)
+            self._direct = None if HAS_GPU else _direct_call(self._concrete)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        if self._direct:
+            return self._direct(arrays)
         with device(self._large), tf.experimental.function_executor_type(self._executor):
             results = self._concrete(*map(tf.convert_to_tensor, arrays))
-        return [result.numpy() if HAS_GPU else np.asarray(result) for result in results]
+        return [result.numpy() for result in results]
+
+
+def _direct_call(concrete: Any) -> Callable[[Any], list[np.ndarray]] | None:
+    """The same call without TensorFlow's Python layers, which cost more than a small network's update.
+
+    It uses private names, so where a version lacks one there is None, and the public way is taken.
+    """
+    try:
+        from tensorflow.python.eager import context, execute
+        from tensorflow.python.framework.ops import EagerTensor
+
+        runtime, run = context.context(), execute.quick_execute
+        attributes = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
+        name, results, captured = concrete.name.decode(), len(concrete.outputs), concrete.captured_inputs
+        place = EagerTensor(0, "").device
+    except (ImportError, AttributeError, TypeError):
+        return None
+
+    def call(arrays: Any) -> list[np.ndarray]:
+        inputs = [array if isinstance(array, EagerTensor) else EagerTensor(array, place) for array in arrays]
+        return [np.asarray(memoryview(result)) for result in run(name, results, inputs + captured, attributes, runtime)]
+
+    return call
 
 
 def specs_like(*arrays: Any) -> list[Any]:

@@ -38,9 +38,9 @@ def activations_of(model: Any) -> list[str] | None:
 
 
 class NumpyActor:
-    def __init__(self, trunk_activations: list[str], actor_activations: list[str], clip: float) -> None:
+    def __init__(self, activations: list[list[str]], clip: float) -> None:
         self._clip = clip
-        self._activations = {"trunk": trunk_activations, "actor": actor_activations}
+        self._activations = dict(zip(("trunk", "actor"), activations, strict=True))
 
     def load(self, parts: Parts, observation_scaling: np.ndarray) -> None:
         self._shift, self._scale = observation_scaling

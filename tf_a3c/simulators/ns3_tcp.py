@@ -49,7 +49,7 @@ class Ns3Tcp(gym.Env):
         self._own_scenario, self._trace_dir = not command, Path(trace_dir) if trace_dir else None
         if self._trace_dir:
             self._trace_dir.mkdir(parents=True, exist_ok=True)
-        self.observation_space = gym.spaces.Box(-25, 25, (5,))
+        self.observation_space = gym.spaces.Box(-25, 25, (4,))
         self.action_space = gym.spaces.Discrete(len(self._changes))
         self.client = Client(command or [str(ns3_build.scenario())], cwd, port, env_index, timeout)
 
@@ -66,7 +66,8 @@ class Ns3Tcp(gym.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         ceiling = min(self._max_window, int(self.client.action_space.high[1]))
-        state = self.client.step(self._flows[self._asking].change(*self._changes[int(action)], ceiling))
+        factor, segments = self._changes[int(action)]
+        state = self.client.step(self._flows[self._asking].change(factor, segments, ceiling))
         utility_before = self._take_in(state.observation)
         flow = self._flows[self._asking]
         reward = flow.utility - utility_before * self._pays_change
@@ -84,7 +85,7 @@ class Ns3Tcp(gym.Env):
     def close(self) -> None:
         self.client.close()
 
-    def _draw(self, low: float, high: float) -> float:
+    def _draw(self, low: Any, high: Any) -> float:
         if isinstance(low, int):
             return int(self.np_random.integers(low, high, endpoint=True))
         return self.np_random.uniform(low, high)

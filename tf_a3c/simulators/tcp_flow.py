@@ -70,15 +70,14 @@ class Flow:
             self.utility = (delivered - LOSS_WEIGHT * lost) / self._capacity - DELAY_WEIGHT * queueing
 
     def features(self) -> np.ndarray:
-        """Logarithms, so that a policy carries over to faster and longer links."""
+        """Each levels off as links grow faster and longer, so that a policy carries over to those."""
         steps = list(self._history)[1:]
         lost = sum(sample.lost for sample in steps)
         features = [
             math.log(self._stretch(self._mean_rtt)),
-            math.log(self._mean_window / self.last.segment),
+            (self._mean_window / self.last.segment) ** -0.5,
             lost / max(1, lost + sum(sample.delivered for sample in steps)),
             math.log(self.window / self._mean_window),
-            math.log1p(self.last.min_rtt * 1000),
         ]
         return np.array(features, np.float32)
 
