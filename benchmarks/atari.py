@@ -1,35 +1,23 @@
-"""Pong with the `nature` network beside Stable-Baselines3's A2C: rate, memory, and where the time goes."""
+"""Pong with the `nature` network: memory, and where the time goes. The scoreboard has its rate."""
 
 import collections
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import header, ours, peer, row, spread
+from benchmarks.measuring import header, ours, row
 from tf_a3c import planning
 from tf_a3c.ledger import Ledger, Stop
 
 GAME = "PongNoFrameskip-v4"
-SECONDS = 10
 
 
-def rates() -> None:
-    trials = {n: peer(f"--env={GAME}", f"--threads={n}", "--seconds=4").summary["steps_per_second"] for n in (1, 2)}
-    threads = max(trials, key=lambda n: trials[n])
-    flags = f"--env={GAME}", "--network=nature", f"--max_seconds={SECONDS}", "--eval_episodes=0"
-    mine, theirs = [], []
-    for seed in range(3):
-        mine.append(ours(*flags, f"--seed={seed}"))
-        theirs.append(peer(f"--env={GAME}", f"--seed={seed}", f"--threads={threads}", f"--seconds={SECONDS}"))
-    baseline = statistics.median(outcome.summary["steps_per_second"] for outcome in theirs)
-    header("", "steps/s", "× SB3", "peak MB")
-    sixteen = [ours(*flags, "--workers=16")]
-    for name, runs in (("8 workers", mine), ("16 workers", sixteen), (f"SB3 A2C, {threads} threads", theirs)):
-        values = [outcome.summary["steps_per_second"] for outcome in runs]
-        ratio, peak = statistics.median(values) / baseline, max(outcome.peak_memory for outcome in runs)
-        row(name, spread(values, 0), f"{ratio:.2f}", f"{peak:,.0f}")
+def memory() -> None:
+    header("workers", "peak MB")
+    for workers in (8, 16):
+        flags = "--network=nature", f"--workers={workers}", "--max_steps=15e3", "--eval_episodes=0"
+        row(workers, f"{ours(f'--env={GAME}', *flags).peak_memory:,.0f}")
 
 
 def shares() -> None:
@@ -68,5 +56,5 @@ def shares() -> None:
 
 
 if __name__ == "__main__":
-    rates()
+    memory()
     shares()

@@ -28,10 +28,10 @@ class Outcome:
         return max(megabytes for _, megabytes in self.memory)
 
 
-def run_python(*arguments: str) -> Outcome:
+def run_python(*arguments: str, python: str | None = None) -> Outcome:
     started, memory = time.monotonic(), []
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT)
+        process = psutil.Popen([python or sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT)
         while True:
             with suppress(psutil.TimeoutExpired):
                 status = process.wait(0.5)
@@ -61,8 +61,13 @@ def ours(*flags: str) -> Outcome:
         return outcome
 
 
-def peer(*flags: str) -> Outcome:
-    outcome = run_python("-m", "benchmarks.stable_baselines", *flags)
+def peer(*flags: str, python: str | None = None) -> Outcome:
+    return reported("-m", "benchmarks.stable_baselines", *flags, python=python)
+
+
+def reported(*arguments: str, python: str | None = None) -> Outcome:
+    """A program whose last line is its summary."""
+    outcome = run_python(*arguments, python=python)
     return dataclasses.replace(outcome, summary=json.loads(outcome.output.splitlines()[-1]))
 
 

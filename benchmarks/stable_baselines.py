@@ -1,6 +1,7 @@
-"""One Stable-Baselines3 run, with the settings that rl-baselines3-zoo publishes. Prints one JSON line."""
+"""One run of Stable-Baselines3 or SBX, with the settings that rl-baselines3-zoo publishes. Prints one JSON line."""
 
 import argparse
+import importlib
 import json
 import time
 from typing import Any
@@ -28,17 +29,33 @@ ZOO: dict[tuple[str, str], tuple[int, int, dict[str, Any]]] = {
         "n_steps": 1024, "gae_lambda": 0.95, "gamma": 0.9, "n_epochs": 10, "ent_coef": 0.0,
         "learning_rate": 1e-3, "clip_range": 0.2, "use_sde": True, "sde_sample_freq": 4,
     }),
+    ("PPO", "CartPole-v1"): (8, 100_000, {
+        "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20, "ent_coef": 0.0,
+        "learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left,
+    }),
+    ("DQN", "CartPole-v1"): (1, 50_000, {
+        "learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000,
+        "target_update_interval": 10, "train_freq": 256, "gradient_steps": 128, "exploration_fraction": 0.16,
+        "exploration_final_eps": 0.04, "policy_kwargs": {"net_arch": [256, 256]},
+    }),
+    ("A2C", "LunarLander-v3"): (8, 200_000, {
+        "gamma": 0.995, "n_steps": 5, "learning_rate": lambda left: 8.3e-4 * left, "ent_coef": 1e-5,
+    }),
+    ("PPO", "LunarLander-v3"): (16, 1_000_000, {
+        "n_steps": 1024, "batch_size": 64, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01,
+    }),
+    ("DQN", "LunarLander-v3"): (1, 100_000, {
+        "learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0,
+        "target_update_interval": 250, "train_freq": 4, "gradient_steps": -1, "exploration_fraction": 0.12,
+        "exploration_final_eps": 0.1, "policy_kwargs": {"net_arch": [256, 256]},
+    }),
     ("SAC", "Pendulum-v1"): (1, 20_000, {"learning_rate": 1e-3}),
     ("A2C", "PongNoFrameskip-v4"): (16, 10_000_000, {
         "ent_coef": 0.01, "vf_coef": 0.25,
         "policy_kwargs": {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}},
     }),
-    # These three are SB3's own defaults: DQN has 64×64 and batches of 32 every 4 steps; DDPG 400×300 and 256.
-    ("A2C", "Waiting"): (8, 1_000_000, {}),
-    ("DQN", "CartPole-v1"): (1, 1_000_000, {}),
-    ("DDPG", "Pendulum-v1"): (1, 1_000_000, {}),
 }  # fmt: skip
-EVALUATION_STEPS = {"A2C": 10_000, "PPO": 4096, "SAC": 500}
+EVALUATION_STEPS = {"A2C": 10_000, "PPO": 2048, "SAC": 500, "DQN": 2000}
 
 
 class Watch(BaseCallback):
@@ -57,7 +74,7 @@ class Watch(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if self.flags.target is not None and self.num_timesteps >= self._due:
-            started, self._due = time.monotonic(), self._due + EVALUATION_STEPS[self.flags.algo]
+            started, self._due = time.monotonic(), self.num_timesteps + EVALUATION_STEPS[self.flags.algo]
             first = 10**6 * (self.flags.seed + 1)
             returns, target = self._returns(first, 20), self.flags.target
             near = returns.mean() + returns.std() / 20**0.5 >= target
@@ -98,12 +115,18 @@ def main() -> None:
         ("seconds", float, 60.0), ("target", float, None),
     ):  # fmt: skip
         parser.add_argument(f"--{name}", type=kind, default=default)
+    parser.add_argument("--sbx", action="store_true")
+    # DQN then has 64×64 and batches of 32 every 4 steps; DDPG has 400×300 and 256.
+    parser.add_argument("--defaults", type=int, metavar="ENVIRONMENTS", help="SB3's own settings, not the zoo's.")
     flags = parser.parse_args()
     torch.set_num_threads(flags.threads)
-    count, budget, arguments = ZOO[flags.algo, flags.env]
+    count, budget, arguments = (flags.defaults, 10**6, {}) if flags.defaults else ZOO[flags.algo, flags.env]
+    library = importlib.import_module("sbx") if flags.sbx else sb3
+    if flags.sbx:  # Its PPO has no gSDE.
+        arguments = {name: value for name, value in arguments.items() if "sde" not in name}
     envs, watch = make_envs(flags, count), Watch(flags)
     policy = "CnnPolicy" if "NoFrameskip" in flags.env else "MlpPolicy"
-    model = getattr(sb3, flags.algo)(policy, envs, seed=flags.seed, device="cpu", **arguments)
+    model = getattr(library, flags.algo)(policy, envs, seed=flags.seed, device="cpu", **arguments)
     model.learn(budget, callback=watch)
     seconds = watch.seconds()
     envs.close()

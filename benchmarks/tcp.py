@@ -1,4 +1,4 @@
-"""The shipped TCP agent beside ns-3's NewReno and Cubic, on links outside the ranges that it trained on.
+"""The shipped TCP agent beside ns-3's NewReno and Cubic, on links that each leave a range that it trained on.
 
 python -m benchmarks.tcp [POLICY]
 """
@@ -14,7 +14,7 @@ import tf_a3c
 from benchmarks.measuring import header, row
 
 SEEDS = range(3)
-# Training drew 1–5 Mbit/s, 10–50 ms, 20–100 packets and 0–0.2% loss, for 8 seconds. These last 20.
+# Training drew 0.8–7 Mbit/s, 10–80 ms, 10–100 packets and 0–0.2% loss, for 8 seconds. These last 20.
 LINKS: list[dict[str, Any]] = [
     {"bandwidth": 0.7, "delay": 60, "queue": 15, "loss": 0},
     {"bandwidth": 8, "delay": 8, "queue": 120, "loss": 0},

@@ -14,7 +14,7 @@ from tf_a3c.experience.records import Rollout
 from tf_a3c.experience.replay import Replay
 
 SECONDS = 4
-# The same as the peer's entries in stable_baselines.py.
+# The same as the peer's defaults.
 EQUAL = {
     "DQN": ("CartPole-v1", "--algo=dqn --hidden_sizes=64,64 --batch_size=32 --t_max=4"),
     "DDPG": ("Pendulum-v1", "--algo=ddpg --hidden_sizes=400,300 --batch_size=256 --t_max=1"),
@@ -24,7 +24,7 @@ EQUAL = {
 def rates() -> None:
     header("steps/s", "SB3", "1 worker", "ratio", "3 workers", "ratio")
     for algo, (env, flags) in EQUAL.items():
-        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}"
+        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}", "--defaults=1"
         threads = max((1, 2), key=lambda n: peer(*theirs, f"--threads={n}").summary["steps_per_second"])
         mine = *flags.split(), f"--env={env}", f"--max_seconds={SECONDS}", "--warmup_steps=100", "--n_step=1"
         found: list[list[float]] = [[], [], []]

@@ -148,3 +148,12 @@ def test_init_from_starts_with_the_old_weights_and_normalisers(train, pendulum_r
     assert new.act([0.6, 0.8, 3]) == pytest.approx(old.act([0.6, 0.8, 3]), abs=0.05)
     with pytest.raises(tf_a3c.UsageError, match="--hidden_sizes"):
         train("Pendulum-v1", init_from=pendulum_run.run_dir, hidden_sizes=32)
+
+
+def test_on_progress_sees_the_run_and_can_stop_it(train, tmp_path):
+    calls = []
+    result = train("CartPole-v1", max_steps=500, on_progress=lambda *arguments: calls.append(arguments))
+    assert calls[-1] == (result.run_dir, True) and not any(finished for _, finished in calls[:-1])
+    with pytest.raises(ZeroDivisionError):
+        train("CartPole-v1", max_seconds=600, run_dir=tmp_path / "stopped", on_progress=lambda *_: 1 / 0)
+    assert (tmp_path / "stopped" / "export" / "actor.h5").exists()

@@ -13,6 +13,7 @@ from tf_a3c import UsageError, load_policy
 from tf_a3c.experience.records import Rollout
 from tf_a3c.models import choosing
 from tf_a3c.models.acting import Actors, Policy
+from tf_a3c.models.backend import HAS_GPU, Compiled, specs_like
 from tf_a3c.models.local_copy import LocalCopy
 from tf_a3c.models.networks import Networks
 from tf_a3c.storage import exports
@@ -114,3 +115,16 @@ def test_a_network_that_could_not_be_exported_is_refused(layer, cause):
     the_plan = plan(toys.Match, network=lambda shape: keras.Sequential([keras.Input(shape), layer]))
     with pytest.raises(UsageError, match=cause):
         Networks(the_plan.config, the_plan.task)
+
+
+def test_the_direct_call_is_in_use_and_equals_the_public_one():
+    """A TensorFlow that lacks its private names still works, but more slowly, and this says so."""
+    total = tf.Variable(1.0)
+    compiled = Compiled(
+        lambda x, n: [x * total.assign_add(1.0), ~n], specs_like(np.float32([0]), np.array([True])), False, True
+    )
+    assert bool(compiled._direct) != HAS_GPU
+    direct = compiled(np.float32([3]), np.array([True]))
+    compiled._direct = None
+    public = compiled(np.float32([3]), np.array([False]))
+    assert [[array.tolist() for array in results] for results in (direct, public)] == [[[6], [False]], [[9], [True]]]

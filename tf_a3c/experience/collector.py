@@ -7,8 +7,8 @@ import numpy as np
 
 from tf_a3c.config.settings import Config
 from tf_a3c.envs.batch import Batch, EnvFailure, OpenBatch
+from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.task import Task
-from tf_a3c.errors import RunError
 from tf_a3c.experience.journal import Journal
 from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import Episode, Report, Rollout, Snapshot
@@ -36,7 +36,7 @@ class Collector:
         self._size = size = config.envs_per_worker
         self._batch: Batch | None = None
         self._playing = False
-        self._restarts = 0
+        self._restarts = Restarts(config.max_restarts)
         self._journal = Journal(size) if config.deterministic else None
         self._saved: dict[str, Any] | None = None
         # Where each environment stands.
@@ -182,10 +182,4 @@ class Collector:
     def _recover(self, failure: EnvFailure, report: Report, step: int) -> None:
         self.close()
         line = f"worker {self._worker}, step {step:,}: the environment {failure.cause}."
-        allowed = self._config.max_restarts
-        if not failure.curable or self._restarts >= allowed:
-            error = RunError(f"{line} To carry on past this, raise --max_restarts." if failure.curable else line)
-            error.add_note(failure.details)
-            raise error from None
-        self._restarts += 1
-        report.warnings.append((f"{line} Rebuilding it ({self._restarts} of {allowed}).", failure.details))
+        report.warnings.append(self._restarts.use(line, failure.details, failure.curable))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf_a3c.envs.batch import Batch, EnvFailure
-from tf_a3c.errors import RunError
+from tf_a3c.envs.restarts import Restarts
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.ledger import Stop
 from tf_a3c.monitoring.scoring import Scores, score
@@ -35,7 +35,7 @@ class Evaluator:
         self.finished: queue.SimpleQueue[Evaluation] = queue.SimpleQueue()
         self.cancelled = False
         self._batch: Batch | None = None
-        self._failures, self._version = 0, -1
+        self._restarts, self._version = Restarts(self._config.max_restarts), -1
         self._owed = 0  # Steps of failed confirmations that have not yet been made up for by waiting.
         config = self._config
         self._size = min(config.eval_episodes, MOST_ENVIRONMENTS) if config.envs_per_worker > 1 else 1
@@ -103,10 +103,5 @@ class Evaluator:
 
     def _recover(self, failure: EnvFailure, snapshot: Snapshot) -> None:
         self.close()
-        self._failures += 1
         line = f"evaluation, step {snapshot.steps:,}: the environment {failure.cause}."
-        if not failure.curable or self._failures > self._config.max_restarts:
-            error = RunError(f"{line} To carry on past this, raise --max_restarts." if failure.curable else line)
-            error.add_note(failure.details)
-            raise error from None
-        self._store.push(None, Report(-1, warnings=[(f"{line} Rebuilding it.", failure.details)]))
+        self._store.push(None, Report(-1, warnings=[self._restarts.use(line, failure.details, failure.curable)]))

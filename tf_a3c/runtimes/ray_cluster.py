@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from tf_a3c.config.settings import Config
+from tf_a3c.envs.restarts import Restarts
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.experience.records import Report, Snapshot, StoreHandle
 from tf_a3c.runtimes import processes
@@ -127,11 +128,11 @@ class RayWorker:
     def __init__(
         self, index: int, config: Config, build: BuildWorker, store: StoreHandle, stopping: Callable[[], bool]
     ) -> None:
-        self._index, self._config, self._store, self._stopping = index, config, store, stopping
+        self._index, self._store, self._stopping = index, store, stopping
         self._payload = processes.pack(build)
         self._actor: Any = None
         self._state: dict[str, Any] = {}
-        self._restarts = 0
+        self._restarts = Restarts(config.max_restarts)
 
     def open(self) -> None:
         with contextlib.suppress(_Lost):  # `step` tries again, and says why.
@@ -204,8 +205,4 @@ class RayWorker:
         if self._stopping():
             return
         line = f"worker {self._index}, step {self._store.pull().steps:,}: its process or node was lost ({cause})."
-        if self._restarts >= self._config.max_restarts:
-            raise RunError(f"{line} To carry on past this, raise --max_restarts.")
-        self._restarts += 1
-        warning = f"{line} Replacing it ({self._restarts} of {self._config.max_restarts})."
-        self._store.push(None, Report(self._index, warnings=[(warning, "")]))
+        self._store.push(None, Report(self._index, warnings=[self._restarts.use(line, verb="Replacing")]))

@@ -1,0 +1,17 @@
+"""--max_restarts: how often something that broke may be built again."""
+
+from tf_a3c.errors import RunError
+
+
+class Restarts:
+    def __init__(self, allowed: int) -> None:
+        self._allowed, self._used = allowed, 0
+
+    def use(self, line: str, details: str = "", curable: bool = True, verb: str = "Rebuilding") -> tuple[str, str]:
+        """A warning and its details, for the failure that `line` names. Raises if the run has to end instead."""
+        if not curable or self._used >= self._allowed:
+            error = RunError(f"{line} To carry on past this, raise --max_restarts." if curable else line)
+            error.add_note(details)
+            raise error from None
+        self._used += 1
+        return f"{line} {verb} it ({self._used} of {self._allowed}).", details
