@@ -13,7 +13,7 @@ from tf_a3c.experience.priorities import Priorities
 from tf_a3c.experience.records import Rollout
 from tf_a3c.experience.replay import Replay
 
-SECONDS = 4
+SECONDS = 5
 # The same as the peer's defaults.
 EQUAL = {
     "DQN": ("CartPole-v1", "--algo=dqn --hidden_sizes=64,64 --batch_size=32 --t_max=4"),
@@ -22,19 +22,16 @@ EQUAL = {
 
 
 def rates() -> None:
-    header("steps/s", "SB3", "1 worker", "ratio", "3 workers", "ratio")
+    header("steps/s", "SB3", "1 worker", "ratio")
     for algo, (env, flags) in EQUAL.items():
         theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}", "--defaults=1"
         threads = max((1, 2), key=lambda n: peer(*theirs, f"--threads={n}").summary["steps_per_second"])
         mine = *flags.split(), f"--env={env}", f"--max_seconds={SECONDS}", "--warmup_steps=100", "--n_step=1"
-        found: list[list[float]] = [[], [], []]
-        for seed in (f"--seed={n}" for n in range(3)):
-            runs = [peer(*theirs, f"--threads={threads}", seed)]
-            runs += [ours(*mine, "--eval_episodes=0", seed, f"--workers={n}") for n in (1, 3)]
-            for column, run in zip(found, runs):
-                column.append(run.summary["steps_per_second"])
-        ratios = [f"{statistics.median(column) / statistics.median(found[0]):.2f}" for column in found]
-        row(algo, spread(found[0], 0), spread(found[1], 0), ratios[1], spread(found[2], 0), ratios[2])
+        peers, runs = [], []
+        for seed in (f"--seed={n}" for n in range(5)):
+            peers.append(peer(*theirs, f"--threads={threads}", seed).summary["steps_per_second"])
+            runs.append(ours(*mine, "--eval_episodes=0", seed).summary["steps_per_second"])
+        row(algo, spread(peers, 0), spread(runs, 0), f"{statistics.median(runs) / statistics.median(peers):.2f}")
 
 
 def prioritized_cost(size: int, kind: str) -> float:

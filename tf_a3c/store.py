@@ -106,7 +106,7 @@ class Store:
             if self.ledger.steps // config.target_steps > before.steps // config.target_steps:
                 self._target = online
         elif new_weights is not None:
-            self._target = [old + config.tau * (new - old) for old, new in zip(self._target, online)]
+            self._target = [_towards(old, new, config.tau) for old, new in zip(self._target, online)]
 
     def _publish(self, weights: np.ndarray) -> None:
         observations, ledger = self._observations, self.ledger
@@ -127,3 +127,11 @@ class Store:
                     f"worker {report.worker}, step {self.ledger.steps + report.steps:,}: {name} is {value}. "
                     "Lower --actor_lr and --critic_lr, or --reward_scale."
                 )
+
+
+def _towards(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray:
+    """old + share·(new − old), with one new array rather than three."""
+    moved = new - old
+    moved *= share
+    moved += old
+    return moved

@@ -1,6 +1,5 @@
 """Puts one worker together: its algorithm, policy, environments and random numbers."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +21,7 @@ from tf_a3c.models.acting import Actors, Policy
 from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.threads import Runnable
-from tf_a3c.runtimes.turns import Turns
+from tf_a3c.runtimes.turns import Turns, any_time
 
 _ALGORITHMS = {"a3c": a3c, "q1": async_q, "sarsa1": async_q, "qn": async_q, "dqn": dqn, "ddpg": ddpg}
 
@@ -36,7 +35,7 @@ class Workshop:
         self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task, remote)
         self.algorithm: Any = _ALGORITHMS[self.config.algo]
         self.gradient = Gradient(actors.networks, self.algorithm.gradient, self.algorithm.blank_batch(actors.networks))
-        self.turn: Any = Turns().turn if self.config.take_turns else contextlib.nullcontext
+        self.turn: Any = Turns().turn if self.config.take_turns else any_time
 
     def exploring_policy(self, worker: int, rng: np.random.Generator) -> Any:
         config, layout = self.config, self.task.actions

@@ -13,6 +13,7 @@ from tf_a3c.models.local_copy import LocalCopy
 from tf_a3c.models.networks import Networks
 
 _NO_ERRORS = np.zeros(0, np.float32)
+_MOST_PRODUCTS_FOR_XLA = 3e7  # Weights × batch.
 
 
 class Learned(NamedTuple):
@@ -31,8 +32,9 @@ class Gradient:
         parameters = [networks.get_weights(), np.ones(2, np.float32)]
         example = [np.ones((2, *networks.task.observations.shape), np.float32), *parameters]
         example += [*parameters, *self._arrays(blank)] if networks.config.has_target else self._arrays(blank)
-        # XLA fuses a small network's many tiny operations, but its convolutions are slower on a CPU.
-        self.compiled = Compiled(self._trace, specs_like(*example), networks.large, xla=networks.plain)
+        # XLA fuses a small network's many tiny operations, but on a CPU its convolutions and large products are slower.
+        small = networks.plain and networks.layout.size * blank.rewards.size < _MOST_PRODUCTS_FOR_XLA
+        self.compiled = Compiled(self._trace, specs_like(*example), networks.large, xla=small)
         self.compiled(*example)
 
     def __call__(self, snapshot: Snapshot, batch: Any, report: Report) -> tuple[np.ndarray | None, np.ndarray]:

@@ -20,6 +20,6 @@ class Kit:
     collector: Collector
     policy: Policy  # The one that the collector acts with.
     gradient: Gradient  # The algorithm's own `gradient`, compiled.
-    turn: Callable[[], AbstractContextManager[None]]  # See runtimes/turns.py.
+    turn: Callable[[], AbstractContextManager[Any]]  # See runtimes/turns.py.
     replay: Any  # A Replay, for the algorithms that have one.
     draw_noise: Callable[[], np.ndarray]

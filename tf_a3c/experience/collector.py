@@ -39,6 +39,8 @@ class Collector:
         self._restarts = Restarts(config.max_restarts)
         self._journal = Journal(size) if config.deterministic else None
         self._saved: dict[str, Any] | None = None
+        self._failure: EnvFailure | None = None
+        self._warnings: list[tuple[str, str]] = []  # For the next report.
         # Where each environment stands.
         self._observations = np.zeros((size, *task.observations.shape), task.observations.dtype)
         self._masks = np.ones((size, task.actions.options), bool)
@@ -47,19 +49,21 @@ class Collector:
         self._lengths, self._totals = np.zeros(size, np.int64), np.zeros(size)
 
     def open(self) -> None:
-        """Builds the environments ahead of the clock. If that fails, `collect` tries again and says why."""
+        """Builds and resets the environments, ahead of the clock. If that fails, `collect` says why."""
         try:
-            self._environments()
-        except EnvFailure:
-            self._batch = None
+            self._start()
+        except EnvFailure as failure:
+            self._failure = failure
 
     def collect(self, snapshot: Snapshot) -> tuple[Rollout | None, Report]:
         """Acts for t_max steps. There is no rollout if the run is stopping or an environment broke."""
-        report = Report(self._worker, snapshot.version)
+        report, self._warnings = Report(self._worker, snapshot.version, warnings=self._warnings), []
         self._policy.sync(snapshot)
         try:
+            if self._failure:
+                raise self._failure
             if not self._playing:
-                self._start(report)
+                self._start()
             return self._roll_out(report), report
         except EnvFailure as failure:
             self._recover(failure, report, snapshot.steps + report.steps)
@@ -151,7 +155,7 @@ class Collector:
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _start(self, report: Report) -> None:
+    def _start(self) -> None:
         saved, self._saved = self._saved, None
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         lost = [which for which in range(self._size) if not (saved and self._replay(which, saved))]
@@ -159,7 +163,7 @@ class Collector:
             self._reset(which, self._new_seed())
         if saved and lost:
             line = "an episode could not be replayed from its seed, so this resume is not exact."
-            report.warnings.append((line, ""))
+            self._warnings.append((line, ""))
         self._playing = True
 
     def _replay(self, which: int, saved: dict[str, Any]) -> bool:
@@ -181,5 +185,6 @@ class Collector:
 
     def _recover(self, failure: EnvFailure, report: Report, step: int) -> None:
         self.close()
+        self._failure = None
         line = f"worker {self._worker}, step {step:,}: the environment {failure.cause}."
         report.warnings.append(self._restarts.use(line, failure.details, failure.curable))

@@ -1,6 +1,5 @@
 """Scores snapshots on environments of its own while training goes on, and keeps the best."""
 
-import contextlib
 import dataclasses
 import queue
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from tf_a3c.envs.restarts import Restarts
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.ledger import Stop
 from tf_a3c.monitoring.scoring import Scores, score
+from tf_a3c.runtimes.turns import any_time
 from tf_a3c.store import Store
 from tf_a3c.workers import Workshop
 
@@ -98,8 +98,9 @@ class Evaluator:
         policy = workshop.scoring_policy(rng, config.eval_sample)
         policy.sync(snapshot)
         seeds = rng.integers(2**31, size=episodes).tolist()
-        turn = contextlib.nullcontext if self._stop.is_set() else workshop.turn
-        return score(self._batch, self._size, policy, workshop.task, seeds, config, turn, stopping)
+        # In one turn: spread over many, it would cost as much, and its result would come later.
+        with (any_time if self._stop.is_set() else workshop.turn)() as renew:
+            return score(self._batch, self._size, policy, workshop.task, seeds, config, renew, stopping)
 
     def _recover(self, failure: EnvFailure, snapshot: Snapshot) -> None:
         self.close()

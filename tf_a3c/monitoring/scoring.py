@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from tf_a3c.config.settings import Config
 from tf_a3c.envs.batch import Batch
 from tf_a3c.envs.task import Task
 from tf_a3c.experience.collector import Policy
-
-_STEPS_PER_TURN = 32
 
 
 @dataclasses.dataclass
@@ -31,20 +28,17 @@ class Scores:
 
 def score(
     batch: Batch, size: int, policy: Policy, task: Task, seeds: list[int], config: Config,
-    turn: Callable[[], AbstractContextManager[None]], stopping: Callable[[], bool],
+    on_step: Callable[[], None], stopping: Callable[[], bool],
 ) -> Scores | None:  # fmt: skip
     """One episode for each seed, however long; taking the first to finish would favour short ones."""
     scores = Scores()
     for first in range(0, len(seeds), size):
-        with turn():
-            episodes = _Episodes(batch, policy, task, seeds[first : first + size], config)
+        episodes = _Episodes(batch, policy, task, seeds[first : first + size], config)
         while episodes.playing:
-            with turn():
-                for _ in range(_STEPS_PER_TURN):
-                    if stopping():
-                        return None
-                    if episodes.playing:
-                        episodes.step(scores)
+            if stopping():
+                return None
+            on_step()
+            episodes.step(scores)
     return scores
 
 
