@@ -21,7 +21,7 @@ from tf_a3c.models.acting import Actors, Policy
 from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.threads import Runnable
-from tf_a3c.runtimes.turns import Turns, any_time
+from tf_a3c.runtimes.turns import NoTurns, Turns
 
 _ALGORITHMS = {"a3c": a3c, "q1": async_q, "sarsa1": async_q, "qn": async_q, "dqn": dqn, "ddpg": ddpg}
 
@@ -35,7 +35,9 @@ class Workshop:
         self.open_batch = functools.partial(placement.open_batch, self.config, make_env, self.task, remote)
         self.algorithm: Any = _ALGORITHMS[self.config.algo]
         self.gradient = Gradient(actors.networks, self.algorithm.gradient, self.algorithm.blank_batch(actors.networks))
-        self.turn: Any = Turns().turn if self.config.take_turns else any_time
+        # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
+        learners = self.config.workers if self.config.has_replay else 1
+        self.turns = Turns(learners) if self.config.take_turns else NoTurns()
 
     def exploring_policy(self, worker: int, rng: np.random.Generator) -> Any:
         config, layout = self.config, self.task.actions
@@ -67,9 +69,14 @@ class LocalWorker:
         self._collector = Collector(index, config, task, workshop.open_batch, policy, rng, workshop.stopping)
         self._replay = Replay(config, task, rng) if config.has_replay else None
         draw_noise = functools.partial(workshop.actors.draw_noise, rng)
-        kit = Kit(config, store, self._collector, policy, workshop.gradient, workshop.turn, self._replay, draw_noise)
-        self.step = functools.partial(workshop.algorithm.step, kit)
+        self._turns = turns = workshop.turns
+        kit = Kit(config, store, self._collector, policy, workshop.gradient, turns.turn, self._replay, draw_noise)
+        self._step = functools.partial(workshop.algorithm.step, kit)
         self.open, self.close, self.abort = self._collector.open, self._collector.close, self._collector.abort
+
+    def step(self) -> None:
+        self._step()
+        self._turns.learned()
 
     def get_state(self) -> dict[str, Any]:
         replay = self._replay.get_state() if self._replay and self._config.save_replay else None

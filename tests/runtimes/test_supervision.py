@@ -84,10 +84,10 @@ def test_others_go_on_while_one_resets(train, tmp_path, runtime):
 
 
 def test_a_stuck_turn_delays_only_the_next():
-    turns, waits = Turns(), []
+    turns, waits = Turns(learners=1), []
     with turns.turn():
         for _ in range(3):
-            waits.append(turns._last.not_over.locked())
+            waits.append(turns._recent[-1].not_over.locked())
             with turns.turn():
                 pass
     assert waits == [True, False, False]
@@ -95,7 +95,7 @@ def test_a_stuck_turn_delays_only_the_next():
 
 def test_turns_do_not_overlap(monkeypatch):
     monkeypatch.setattr("tf_a3c.runtimes.turns.LEASE_SECONDS", 60)
-    turns, events = Turns(), []
+    turns, events = Turns(learners=1), []
 
     def work():
         for _ in range(20):
@@ -103,6 +103,7 @@ def test_turns_do_not_overlap(monkeypatch):
                 events.append("in")
                 time.sleep(0.0005)
                 events.append("out")
+            turns.learned()
 
     threads = [threading.Thread(target=work) for _ in range(4)]
     [thread.start() for thread in threads]
@@ -155,3 +156,42 @@ def test_no_child_outlives_a_killed_parent(tmp_path):
     alive = [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
     [child.kill() for child in alive]
     assert len(children) >= 2 and not alive
+
+
+def test_turns_bound_staleness_however_slow_the_learning(monkeypatch):
+    monkeypatch.setattr("tf_a3c.runtimes.turns.LEASE_SECONDS", 60)
+    turns, updates, staleness = Turns(learners=1), [], []
+
+    def work():
+        for _ in range(10):
+            with turns.turn():
+                version = len(updates)
+            time.sleep(0.005)
+            staleness.append(len(updates) - version)
+            updates.append(None)
+            turns.learned()
+
+    threads = [threading.Thread(target=work) for _ in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(updates) == 60 and max(staleness) <= 2
+
+
+def test_a_renewed_turn_outlasts_its_lease(monkeypatch):
+    monkeypatch.setattr("tf_a3c.runtimes.turns.LEASE_SECONDS", 0.5)
+    turns, events = Turns(learners=1), []
+
+    def wait():
+        with turns.turn():
+            events.append("next")
+
+    with turns.turn() as renew:
+        (waiter := threading.Thread(target=wait)).start()
+        for _ in range(120):
+            time.sleep(0.01)
+            renew()
+        events.append("done")
+    waiter.join()
+    assert events == ["done", "next"]

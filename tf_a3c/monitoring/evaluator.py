@@ -12,7 +12,6 @@ from tf_a3c.envs.restarts import Restarts
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.ledger import Stop
 from tf_a3c.monitoring.scoring import Scores, score
-from tf_a3c.runtimes.turns import any_time
 from tf_a3c.store import Store
 from tf_a3c.workers import Workshop
 
@@ -99,7 +98,8 @@ class Evaluator:
         policy.sync(snapshot)
         seeds = rng.integers(2**31, size=episodes).tolist()
         # In one turn: spread over many, it would cost as much, and its result would come later.
-        with (any_time if self._stop.is_set() else workshop.turn)() as renew:
+        with workshop.turns.turn() as renew:
+            workshop.turns.learned()
             return score(self._batch, self._size, policy, workshop.task, seeds, config, renew, stopping)
 
     def _recover(self, failure: EnvFailure, snapshot: Snapshot) -> None:

@@ -4,6 +4,7 @@ Python code cannot run in parallel anyway. Left alone, threads pass the GIL at e
 costs more than the calls, and each rollout lasts as long as all of them, which makes it stale.
 """
 
+import collections
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
@@ -14,9 +15,9 @@ LEASE_SECONDS = 0.02  # A worker that takes longer carries on, but the next stop
 class _Ticket:
     def __init__(self) -> None:
         # Bare locks, held until the event happens: threading.Event is written in Python and is slower.
-        self.not_begun, self.not_over = threading.Lock(), threading.Lock()
-        self.not_begun.acquire()
-        self.not_over.acquire()
+        self.not_begun, self.not_over, self.not_learned = locks = [threading.Lock() for _ in range(3)]
+        for lock in locks:
+            lock.acquire()
         self.renewals = 0
 
     def renew(self) -> None:
@@ -24,30 +25,44 @@ class _Ticket:
 
 
 class Turns:
-    """First come, first served."""
+    """First come, first served. At most `learners` others may still be learning when a turn begins.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._last: _Ticket | None = None
+    Otherwise those who act would keep the GIL from those who learn, whose gradients would grow stale.
+    """
+
+    def __init__(self, learners: int) -> None:
+        self._lock, self._mine = threading.Lock(), threading.local()
+        self._recent: collections.deque[_Ticket] = collections.deque(maxlen=learners + 1)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[Callable[[], None]]:
-        """Gives a function that renews the lease, for one who is busy and not stuck."""
-        mine = _Ticket()
+        """Gives a function that renews the lease, for a long turn. Call `learned` afterwards."""
+        self._mine.ticket = mine = _Ticket()
         with self._lock:
-            ahead, self._last = self._last, mine
+            ahead = list(self._recent)
+            self._recent.append(mine)
         if ahead:
-            ahead.not_begun.acquire()
+            ahead[-1].not_begun.acquire()
             seen = -1
-            while seen != (seen := ahead.renewals) and not ahead.not_over.acquire(timeout=LEASE_SECONDS):
+            while seen != (seen := ahead[-1].renewals) and not ahead[-1].not_over.acquire(timeout=LEASE_SECONDS):
                 pass
+        if len(ahead) == self._recent.maxlen:
+            ahead[0].not_learned.acquire(timeout=LEASE_SECONDS)
         mine.not_begun.release()
         try:
             yield mine.renew
         finally:
             mine.not_over.release()
 
+    def learned(self) -> None:
+        """This thread has done all that follows from its last turn."""
+        if ticket := vars(self._mine).pop("ticket", None):
+            ticket.not_learned.release()
 
-def any_time() -> contextlib.nullcontext[Callable[[], None]]:
-    """In place of `Turns.turn`, where nobody waits."""
-    return contextlib.nullcontext(lambda: None)
+
+class NoTurns:
+    def turn(self) -> contextlib.nullcontext[Callable[[], None]]:
+        return contextlib.nullcontext(lambda: None)
+
+    def learned(self) -> None:
+        """Nobody is waiting for that."""
