@@ -56,16 +56,16 @@ def limit(env_id: str, seconds: float = 1.0) -> float:
 
 
 def rates(env: str, seconds: float, *our_flags: str) -> None:
-    threads, theirs = best_threads("--algo=A2C", f"--env={env}"), min(seconds, 10)
+    threads = best_threads("--algo=A2C", f"--env={env}")
     found: dict[str, list[float]] = {}
     for seed in SEEDS:
         flags = f"--env={env}", f"--seed={seed}"
         runs = {
             "tf_a3c": ours(*flags, "--workers=8", f"--max_seconds={seconds}", *our_flags),
-            "SB3 A2C": peer(*flags, threads, f"--seconds={theirs}"),
+            "SB3 A2C": peer(*flags, threads, f"--seconds={seconds}"),
         }
         if env != PONG:
-            runs["plain Keras"] = reported("-m", "benchmarks.plain_keras", *flags, f"--seconds={theirs}")
+            runs["plain Keras"] = reported("-m", "benchmarks.plain_keras", *flags, f"--seconds={seconds}")
         for name, outcome in runs.items():
             found.setdefault(name, []).append(outcome.summary["steps_per_second"])
         found.setdefault("environment alone", []).append(limit(env))
@@ -126,7 +126,7 @@ def main() -> None:
         for env in ("Pendulum-v1", "CartPole-v1"):
             rates(env, 3)
     if "pong" in flags.parts:
-        rates(PONG, 30, "--network=nature", "--eval_episodes=0")  # Longer: our clock counts loading 64 ROMs.
+        rates(PONG, 10, "--network=nature", "--eval_episodes=0")
     if "races" in flags.parts:
         for env in RACES:
             race(env, flags.sbx)

@@ -42,7 +42,8 @@ def _sweep(given: dict[str, Any]) -> None:
         sweep = Sweep(**{name: value for name, value in flags.items() if name in OWN_OPTIONS})
         base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS}
         on_ray = sweep.jobs_on == "ray"
-        address = base.pop("ray_address", None) if on_ray else None
+        runs_need_address = not on_ray and (base.get("runtime") == "ray" or "ray_address" in given)
+        address = None if runs_need_address else base.pop("ray_address", None)
         _check(sweep, base, set(given))
         if on_ray:
             closing.enter_context(ray_cluster.connect(Config(ray_address=address)))

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import optuna
 import psutil
 import pytest
 
-from tests.helpers import ENVIRONMENT, rows, wait_until
+from tests.helpers import ENVIRONMENT, ROOT, rows, wait_until
 from tf_a3c import plot, sweep
 from tf_a3c.monitoring import aggregates
 from tf_a3c.sweeping import jobs, searching
@@ -115,3 +116,11 @@ def test_poor_trials_are_pruned_and_tasks_are_scaled(tmp_path):
 def test_bad_sweeps_are_refused_before_any_run(tmp_path, capsys, flag, words):
     assert sweep.main([*SMALL, f"--run_dir={tmp_path / 'new'}", flag]) == 2
     assert words in capsys.readouterr().err and not (tmp_path / "new").exists()
+
+
+def test_a_stored_search_of_each_format_opens(tmp_path):
+    for fixture in (ROOT / "tests" / "fixtures").glob("search_v*"):
+        folder = shutil.copytree(fixture, tmp_path / fixture.name, ignore=shutil.ignore_patterns("best.flags"))
+        assert sweep.main([f"--run_dir={folder}", "--resume"]) == 0
+        assert (folder / "best.flags").read_text() == (fixture / "best.flags").read_text()
+    assert (tmp_path / "search_v1").exists()

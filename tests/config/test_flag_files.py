@@ -1,9 +1,12 @@
+import importlib.util
+
 import pytest
 
 from tests.helpers import plan
 from tf_a3c import UsageError
 from tf_a3c.config import command_line, flag_files
 from tf_a3c.config.settings import OPTIONS
+from tf_a3c.simulators import ns3_build
 
 CLEAN = '# réglage\n--gamma=0.9\n--lstm\n--noanneal_lr\n--env_kwargs={"a": "b #c"}\n--max_steps=1e6\n'
 SETTINGS = {"gamma": 0.9, "lstm": True, "anneal_lr": False, "env_kwargs": {"a": "b #c"}, "max_steps": 10**6}
@@ -74,4 +77,7 @@ def test_written_settings_read_back(tmp_path):
 @pytest.mark.parametrize("name", flag_files.presets())
 def test_every_preset_resolves(name):
     settings = read(flag_files.presets()[name])
+    module = {"learning": "opensim", "myosuite": "myosuite", "ns3": "zmq"}.get(name.split("_")[0])
+    if (module and not importlib.util.find_spec(module)) or (module == "zmq" and ns3_build.missing()):
+        pytest.skip("its simulator is not installed")
     assert settings.items() <= plan(None, preset=name).settings.items()

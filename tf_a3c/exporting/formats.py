@@ -12,18 +12,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from tf_a3c.envs import spaces
 from tf_a3c.exporting import keras2
+from tf_a3c.models import portable
 from tf_a3c.models.backend import keras, quietly, tf
+from tf_a3c.storage import hdf5
 from tf_a3c.storage.saved_policy import SavedPolicy
 
 Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 def h5(saved: SavedPolicy, model: Any, path: Path) -> Runner:
-    shutil.copyfile(saved.path, path)
+    with h5py.File(shutil.copyfile(saved.path, path), "r+", locking=False) as file:
+        portable.drop_initializers(file)
+    hdf5.seal(path)
     return _keras_runner(saved, keras.models.load_model(path, compile=False))
 
 

@@ -14,7 +14,7 @@ from tf_a3c.config.settings import ENV_OPTIONS
 from tf_a3c.config.values import as_text
 from tf_a3c.envs import atari, spaces
 from tf_a3c.experience.records import Snapshot
-from tf_a3c.models import standalone
+from tf_a3c.models import portable, standalone
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.numpy_actor import activations_of
 from tf_a3c.storage import atomic, hdf5
@@ -32,6 +32,7 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: dict[s
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
             # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
             with h5py.File(partial, "r+", locking=False) as file:
+                portable.drop_initializers(file)
                 group = file.create_group(GROUP)
                 group.attrs.update(description=description, head=head)
                 group["observation_scaling"] = snapshot.observation_scaling

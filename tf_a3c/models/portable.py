@@ -1,0 +1,17 @@
+"""Makes an .h5 model load in older versions of Keras 3, such as Colab's."""
+
+import json
+from typing import Any
+
+import h5py
+
+_INITIALIZERS = ("kernel_initializer", "recurrent_initializer", "bias_initializer")
+
+
+def drop_initializers(file: h5py.File) -> None:
+    """Newer versions give them arguments that older ones refuse, and loading overwrites what they make."""
+
+    def without(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: "zeros" if name in _INITIALIZERS else value for name, value in fields.items()}
+
+    file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=without))
