@@ -65,21 +65,31 @@ class Watch(BaseCallback):
         super().__init__()
         self.flags, self.reached, self.scoring_seconds = flags, False, 0.0
         self._due = EVALUATION_STEPS.get(flags.algo, 0)
+        self._compiling: list[tuple[float, float]] = []
+        if flags.sbx:  # tf_a3c compiles before its clock starts, so JAX's compiling is off the clock too.
+            importlib.import_module("jax").monitoring.register_event_time_span_listener(self._note_compiling)
+
+    def _note_compiling(self, event: str, start: float, end: float, **_: Any) -> None:
+        if "/compile/" in event:  # A span ends after those inside it.
+            self._compiling = [*(span for span in self._compiling if span[0] < start), (start, end)]
 
     def seconds(self) -> float:
-        return time.monotonic() - self._started - self.scoring_seconds
+        compiling = sum(end - start for start, end in self._compiling)
+        return time.monotonic() - self._started - self.scoring_seconds - compiling
 
     def _on_training_start(self) -> None:
-        self._started = time.monotonic()
+        self._started, self._compiling = time.monotonic(), []
 
     def _on_rollout_start(self) -> None:
         if self.flags.target is not None and self.num_timesteps >= self._due:
             started, self._due = time.monotonic(), self.num_timesteps + EVALUATION_STEPS[self.flags.algo]
+            compiled = self._compiling
             first = 10**6 * (self.flags.seed + 1)
             returns, target = self._returns(first, 20), self.flags.target
             near = returns.mean() + returns.std() / 20**0.5 >= target
             self.reached = bool(near and self._returns(first + self.num_timesteps, 50).mean() >= target)
             self.scoring_seconds += time.monotonic() - started
+            self._compiling = compiled
 
     def _on_step(self) -> bool:
         return not self.reached and self.seconds() < self.flags.seconds

@@ -55,7 +55,7 @@ def test_each_fault_is_found(capsys, env, keywords, status, finding):
     assert finding in "".join(capsys.readouterr())
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3"])
 def test_a_sound_environment_gets_no_warning(capsys, env):
     assert check.main([f"--env={env}"]) == 0
     assert "warning" not in capsys.readouterr().out
