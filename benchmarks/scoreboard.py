@@ -73,7 +73,7 @@ def rates(env: str, seconds: float, *our_flags: str) -> None:
     header(env, "steps/s", "tf_a3c's multiple", "share of the limit")
     for name, values in found.items():
         share = medians[name] / medians["environment alone"]
-        row(name, spread(values, 0), f"{medians['tf_a3c'] / medians[name]:.3g}", f"{share:.1%}")
+        row(name, spread(values, 0), f"{medians['tf_a3c'] / medians[name]:.3g}", f"{share:.2%}")
 
 
 def race(env: str, sbx: str | None) -> None:
@@ -108,7 +108,7 @@ def _race_row(name: str, runs: list[Outcome], longest: float = math.inf) -> floa
     ]
     cells = [[value if _reached(run) else math.inf for value, run in zip(column, runs)] for column in columns]
     if math.isinf(median := statistics.median(cells[0])):
-        row(name, f"not in {longest:.1f} or its budget, on three of {len(runs)} seeds", "", "")
+        row(name, f"not in {longest:.1f} or its budget, on three seeds", "", "")
     else:
         row(name, spread(cells[0]), spread(cells[1]), f"{statistics.median(cells[2]):,.0f}")
     return median
