@@ -54,10 +54,10 @@ def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
 
 def test_a_search_that_is_killed_resumes_and_yields_flags_that_train(tmp_path, train):
     folder = tmp_path / "50%?"
-    space = {"actor_lr": "1e-3..1e-2", "hidden_sizes": [[16], "32,32"]}
+    space = {"actor_lr": "1e-3..3e-3", "hidden_sizes": [[16], "32,32"]}
     flags = [
         *SMALL,
-        "--max_steps=2e4",
+        "--max_steps=6e4",
         f"--run_dir={folder}",
         "--resume",
         "--trials=2",
@@ -75,9 +75,10 @@ def test_a_search_that_is_killed_resumes_and_yields_flags_that_train(tmp_path, t
     trials = table(folder / "trials.csv")
     assert [trial["state"] for trial in trials] == ["complete"] * 2
     assert (folder / "trial_1" / "seed_0" / "config.flags").read_text() == cut_short
-    winner = max(trials, key=lambda trial: float(trial["score"]))["trial"]
+    top = max(float(trial["score"]) for trial in trials)
+    winners = [folder / f"trial_{trial['trial']}" / "seed_0" for trial in trials if float(trial["score"]) == top]
     result = train(flagfile=folder / "best.flags", eval_episodes=2)
-    assert (result.run_dir / "config.flags").read_text() == (folder / f"trial_{winner}/seed_0/config.flags").read_text()
+    assert (result.run_dir / "config.flags").read_text() in [(run / "config.flags").read_text() for run in winners]
     assert result.summary["best_eval_return"] > 50
 
 

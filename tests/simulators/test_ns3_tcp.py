@@ -1,4 +1,5 @@
 import csv
+import itertools
 import math
 import os
 import signal
@@ -119,18 +120,24 @@ def test_gymnasiums_checker_passes(ns3):
 
 
 def test_eight_workers_do_not_clash_and_a_killed_simulator_is_restarted(ns3, train, tmp_path):
-    ports = set()
+    ports, steps, all_running = set(), itertools.count(), threading.Barrier(8, timeout=120)
 
-    def kill_one():
-        for child in wait_until(lambda: len(found := simulators()) == 8 and found):
-            ports.update(word for word in child.cmdline() if word.startswith("--openGymPort"))
-        child.kill()
+    class Doomed(gym.Wrapper):
+        def reset(self, **keywords):
+            result = self.env.reset(**keywords)
+            if threading.current_thread().name.startswith("worker") and len(ports) < 8:
+                ports.add(self.unwrapped.client.port)
+                all_running.wait()
+            return result
 
-    killer = threading.Thread(target=kill_one)
-    killer.start()
+        def step(self, action):
+            if next(steps) == 100:
+                os.kill(self.unwrapped.client.program.pid, signal.SIGKILL)
+            return self.env.step(action)
+
     link = {"duration": 30, "bandwidth": 0.2, "max_window": 5000}
-    run_dir = train(TCP, env_kwargs=link, workers=8, envs_per_worker=1, max_episodes=10, max_restarts=1).run_dir
-    killer.join()
+    flags = {"workers": 8, "envs_per_worker": 1, "max_episodes": 10, "max_restarts": 1}
+    run_dir = train(TCP, env_kwargs=link, wrappers=[Doomed], **flags).run_dir
     assert len(ports) == 8 and [row["length"] for row in rows(run_dir)] == [300] * 10
     assert "the simulator was ended by signal 9. Rebuilding it (1 of 1)" in (run_dir / "log.txt").read_text()
     assert simulators() == []

@@ -47,7 +47,7 @@ class Client:
         self._early: list[list[bytes]] = []  # Greetings of simulators that came before their turn.
         self._context = zmq.Context()
         # The protocol's REP socket would jam if a simulator died in mid-exchange. To it, ROUTER looks the same.
-        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket: Any = self._context.socket(zmq.ROUTER)
         self._socket.linger, self._socket.maxmsgsize = 200, 4 * MAX_BYTES  # Past that, it is dropped unread.
         wanted = "*" if command and port is None else (port or DEFAULT_PORT) + env_index
         try:
