@@ -55,7 +55,7 @@ class Client:
         except zmq.ZMQError as error:
             self._context.destroy()
             raise UsageError(f"cannot listen on port {wanted}: {error.strerror}. Choose another port.") from None
-        self.port = int(self._socket.last_endpoint.rpartition(b":")[2])
+        self.port = int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
     def start(self, seed: int, arguments: Sequence[str] = ()) -> State:
         """Ends any episode, and begins the next. Sets `observation_space` and `action_space`."""
