@@ -46,7 +46,7 @@ def test_a_cell_can_be_interrupted_and_run_again(tmp_path):
 
     def outcome(code):
         reply = kernel.execute(code, reply=True, timeout=300)["content"]
-        return reply.get("ename", reply["status"])
+        return reply.get("evalue", reply["status"])
 
     setting_up = """
 import threading
@@ -72,7 +72,9 @@ result = tf_a3c.train(
         assert outcome("import json; steps = json.load(open('run/summary.json'))['steps'] + 2000") == "ok"
         assert outcome(cell) == "ok"
         assert outcome("assert result.summary['steps'] >= steps and flags.FLAGS['seed'].value == 7") == "ok"
-        assert outcome("assert set(threading.enumerate()) <= threads") == "ok"
+        # The kernel's ZeroMQ starts a thread of its own when it first sends a large picture.
+        new = "[t for t in set(threading.enumerate()) - threads if not type(t).__module__.startswith('zmq')]"
+        assert outcome(f"assert not {new}, {new}") == "ok"
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
