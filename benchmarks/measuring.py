@@ -71,9 +71,9 @@ def reported(*arguments: str, python: str | None = None) -> Outcome:
     return dataclasses.replace(outcome, summary=json.loads(outcome.output.splitlines()[-1]))
 
 
-def score(run_dir: Path, episodes: int = 100) -> float:
+def score(run_dir: Path, episodes: int = 100, *flags: str) -> float:
     """The best policy's greedy mean over reset seeds 0, 1, …"""
-    outcome = run_python("-m", "tf_a3c.play", f"--run_dir={run_dir}", f"--episodes={episodes}", "--json")
+    outcome = run_python("-m", "tf_a3c.play", f"--run_dir={run_dir}", f"--episodes={episodes}", "--json", *flags)
     return next(json.loads(line) for line in outcome.output.splitlines() if line.startswith("{"))["mean_return"]
 
 

@@ -29,6 +29,7 @@ _NOT_SAVED = ("run_dir", "resume")
 _FIXED_ON_RESUME = (
     "algo", "network", "hidden_sizes", "activation", "lstm", "lstm_size", "noisy", "state_dependent_std", "dueling",
     "optimizer", "centered", "frame_size", "frame_stack", "grayscale", "normalize_observations", "normalize_returns",
+    "normalize_critic",
 )  # fmt: skip
 _SHAPING_REPLAY = ("workers", "envs_per_worker", "replay_size", "prioritized", "priority_kind")
 
@@ -66,6 +67,8 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
         saved = start.description["settings"] | {"normalize_observations": False} | saved
         if chosen.get("normalize_observations"):
             raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
+    if start and "critic" in start.parts:
+        saved = {"normalize_critic": start.description.get("normalized_critic", False)} | saved
     config = defaults.resolve(given, kind, saved)
     config = dataclasses.replace(config, sticky_actions=make_env.settings.sticky_actions)
     if config.network in _NETWORKS[1:] and not kind.images:

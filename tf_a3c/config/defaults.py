@@ -137,7 +137,7 @@ def _for_vectors(asked: Config, kind: Kind, stale: bool) -> dict[str, Any]:
             "max_steps": 100_000, "envs_per_worker": 1, "t_max": 1, "hidden_sizes": (128, 128), "momentum": 0.9,
             "huber_delta": 0.0, "eval_episodes": 10, "eval_share": 1,
         }  # fmt: skip
-    values: dict[str, Any] = {"max_steps": 1_000_000}
+    values: dict[str, Any] = {"max_steps": 1_000_000, "normalize_critic": asked.algo == "a3c"}
     if asked.learns_q:
         values.update(t_max=8, huber_delta=0.0, momentum=0.9)
     elif kind.continuous:

@@ -10,7 +10,7 @@ from tf_a3c.config import values
 from tf_a3c.config.options import Option, parse_value
 from tf_a3c.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_FILES = 256
@@ -77,6 +77,14 @@ class _Reader:
                 raise
             except UsageError as error:
                 raise _LocatedError(f"{path}, line {number}: {error}") from None
+        if re.search(rf"{_HEADER}1\b", text):
+            self._complete_format_1()
+
+    def _complete_format_1(self) -> None:
+        """A run's config.flags of that format lacks two settings, which then had one value each."""
+        for witness, name, value in (("value_weight", "normalize_critic", False), ("initial_std", "std_speed", 4.0)):
+            if witness in self.settings:  # It is written exactly when the missing one applies.
+                self.settings.setdefault(name, value)
 
     def _read_line(self, line: str, path: Path, parents: tuple[Path, ...]) -> None:
         version = re.fullmatch(_HEADER + r"(\d{1,9})", line)

@@ -67,7 +67,8 @@ class Networks:
         self.actor.layers[-1].bias.assign(np.concatenate([np.zeros(options + amounts), computed_spreads]))
         self.critic = None
         if config.dueling or not config.learns_q:
-            self.critic = self._head("critic", features + amounts * (config.algo == "ddpg"), 1, gain=0.1)
+            inputs = features + amounts * (config.algo == "ddpg")
+            self.critic = self._head("critic", inputs, 1, gain=0.1, normalized=config.normalize_critic)
 
         learned_spreads = spreads[len(computed_spreads) :]
         actor_shapes = [tuple(variable.shape) for variable in self.actor.trainable_variables]
@@ -81,12 +82,17 @@ class Networks:
             "critic": self.critic.trainable_variables if self.critic else [],
         }
 
-    def _head(self, name: str, features: int, outputs: int, gain: float) -> Any:
+    def _head(self, name: str, features: int, outputs: int, gain: float, normalized: bool = False) -> Any:
         layers = []
         for inputs, units in itertools.pairwise((features, *self.config.hidden_sizes)):
             # With biases of 0, an observation at its mean would switch every ReLU off, and teach nothing.
             biases = keras.initializers.RandomUniform(-(inputs**-0.5), inputs**-0.5, seed=next(self._seeds))
             layers.append(keras.layers.Dense(units, self.config.activation, True, self._initializer(1), biases))
+        if normalized and layers:
+            # Unbounded, values run away in rare states, such as those just before a fall, and feed on themselves.
+            layers[-1].activation = keras.activations.linear
+            layers.append(keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False))
+            layers.append(keras.layers.Activation(self.config.activation))
         last = keras.layers.Dense(outputs, kernel_initializer=self._initializer(gain))
         return trunks.sequence(name, (features,), [*layers, last])
 

@@ -7,9 +7,6 @@ import numpy as np
 from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
 from tf_a3c.models.networks import Networks
 
-# A mean moves by a whole layer of weights at each update, and its σ by only one.
-_SPREAD_SPEED = 4
-
 
 class SharedOptimizer:
     def __init__(self, networks: Networks) -> None:
@@ -50,7 +47,7 @@ class SharedOptimizer:
         networks, config = self._networks, self._networks.config
         parts = networks.layout.split(gradient, tf.reshape)
         special = {"critic": config.actor_lr if config.learns_q else config.critic_lr}
-        special["spread"] = _SPREAD_SPEED * config.actor_lr
+        special["spread"] = config.std_speed * config.actor_lr
         rates = [special.get(part, config.actor_lr) for part in parts for _ in parts[part]]
         # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
         for piece, variable, rate in zip(itertools.chain(*parts.values()), networks.variables, rates):

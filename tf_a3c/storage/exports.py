@@ -69,6 +69,7 @@ def _describe(networks: Networks, snapshot: Snapshot, settings: dict[str, Any], 
         "observation_space": spaces.to_json(task.observations.space),
         "action_space": spaces.to_json(task.actions.space),
         "dense_activations": None if None in activations else activations,
+        "normalized_critic": config.normalize_critic,
         "shapes": networks.layout.shapes,
     }
 
