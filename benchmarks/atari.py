@@ -23,7 +23,7 @@ def memory() -> None:
 def shares() -> None:
     """One worker alone, so that waiting for a core is not counted as work."""
     from tf_a3c import workers
-    from tf_a3c.envs.batch import LocalBatch
+    from tf_a3c.envs.atari_batch import AtariBatch
     from tf_a3c.models import acting, backend, networks
     from tf_a3c.store import Store
 
@@ -44,7 +44,7 @@ def shares() -> None:
         return call
 
     for name, owner, method in (
-        ("emulator", LocalBatch, "step"), ("acting", acting.Policy, "act"), ("acting", acting.Policy, "sync"),
+        ("emulator", AtariBatch, "step"), ("acting", acting.Policy, "act"), ("acting", acting.Policy, "sync"),
         ("gradient", type(workshop.gradient), "__call__"), ("optimizer", Store, "push"),
     ):  # fmt: skip
         setattr(owner, method, timed(name, getattr(owner, method)))

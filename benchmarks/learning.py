@@ -4,15 +4,13 @@ python -m benchmarks.learning [NAME ...]
 """
 
 import sys
-from pathlib import Path
 
-from benchmarks.measuring import Outcome, header, row, run_python, score, spread, trained
+from benchmarks.measuring import header, row, score, spread, trained
 
 _CHAIN = "--env=benchmarks.tasks:Chain --t_max=28 --max_steps=1e5"
 # Name: flags, seeds.
 TASKS = {
-    "pendulum": ("--env=Pendulum-v1 --workers=8", 5),
-    "cartpole": ("--env=CartPole-v1", 5),
+    "cartpole": ("--env=CartPole-v1", 3),
     "textbook": ("--preset=textbook", 1),
     "acrobot": ("--env=Acrobot-v1", 3),
     "lunar_lander": ("--env=LunarLander-v3", 3),
@@ -29,37 +27,15 @@ TASKS = {
     "ddpg_mountain_car": ("--preset=ddpg_mountain_car", 3),
 }
 
-_KERAS_ALONE = """
-import sys; sys.modules["tf_a3c"] = None
-import gymnasium, keras
-actor, envs = keras.models.load_model(sys.argv[1], compile=False), gymnasium.make_vec("Pendulum-v1", 100, "sync")
-observations, total = envs.reset(seed=0)[0], 0
-for _ in range(200):
-    observations, rewards, *_ = envs.step(actor(observations).numpy())
-    total += rewards.mean()
-print(total)
-"""
-
-
-def score_with_keras_alone(run_dir: Path) -> float:
-    return float(run_python("-c", _KERAS_ALONE, str(run_dir / "best" / "actor.h5")).output.split()[-1])
-
-
-def memory_gain(outcome: Outcome) -> float:
-    """In a short run this would measure the start-up."""
-    samples = [megabytes for at, megabytes in outcome.memory if at < outcome.summary["seconds"]]
-    return samples[-1] - samples[len(samples) // 2]
-
 
 def main(names: list[str]) -> None:
-    header("flags", "mean return", "steps", "seconds", "warnings", "peak MB", "MB gained in the second half")
+    header("flags", "mean return", "steps", "seconds", "warnings", "peak MB")
     for name in names or TASKS:
         (flags, seeds), scores, outcomes = TASKS[name], [], []
         for seed in range(seeds):
             with trained(*flags.split(), f"--seed={seed}") as (outcome, run_dir):
-                scores.append(score_with_keras_alone(run_dir) if name == "pendulum" else score(run_dir))
+                scores.append(score(run_dir))
                 outcomes.append(outcome)
-        gains = [memory_gain(outcome) for outcome in outcomes if outcome.summary["seconds"] > 40]
         row(
             f"`{flags}`",
             spread(scores),
@@ -67,7 +43,6 @@ def main(names: list[str]) -> None:
             spread((outcome.summary["seconds"] for outcome in outcomes), 0),
             sum(outcome.output.count("warning:") for outcome in outcomes),
             f"{max(outcome.peak_memory for outcome in outcomes):.0f}",
-            f"{max(gains):.0f}" if gains else "too short",
         )
 
 

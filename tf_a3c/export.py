@@ -45,9 +45,7 @@ OPTIONS = options_of(Settings)
 
 def _export(given: dict[str, Any]) -> None:
     settings = Settings(**given)
-    source = settings.run_dir or settings.weights
-    if not source or (settings.run_dir and settings.weights):
-        raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
+    source = saved_policy.either(settings.run_dir, settings.weights)
     out, name = _destination(settings)
     saved = saved_policy.read(saved_policy.find(source, settings.latest))
     if out.resolve() == saved.path.resolve():

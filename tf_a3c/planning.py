@@ -67,7 +67,7 @@ def make_plan(given: dict[str, Any], run_dir: Path, resuming: bool) -> Plan:
         saved = start.description["settings"] | {"normalize_observations": False} | saved
         if chosen.get("normalize_observations"):
             raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
-    if start and "critic" in start.parts:
+    if start and "critic" in start.parts and asked.algo == "a3c":
         saved = {"normalize_critic": start.description.get("normalized_critic", False)} | saved
     config = defaults.resolve(given, kind, saved)
     config = dataclasses.replace(config, sticky_actions=make_env.settings.sticky_actions)

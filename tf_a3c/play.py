@@ -25,7 +25,7 @@ from tf_a3c.errors import RunError, UsageError
 from tf_a3c.monitoring import footage
 from tf_a3c.monitoring.terminal import readable
 from tf_a3c.policy import Policy, open_policy
-from tf_a3c.storage import keras2_weights
+from tf_a3c.storage import keras2_weights, saved_policy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +60,7 @@ def play(given: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
     if "video" in given:
         given.setdefault("episodes", 1)
     settings = Settings(**given)
-    source = settings.run_dir or settings.weights
-    if not source or (settings.run_dir and settings.weights):
-        raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
+    source = saved_policy.either(settings.run_dir, settings.weights)
     # Environments print things too, and --json promises one object.
     with contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext():
         return settings, _play_all(open_policy(source, settings.latest, overrides, conventions), settings, overrides)

@@ -1,4 +1,4 @@
-"""Other programs, with all that they start. None outlives this process, however it ends."""
+"""Other programs, with all that they start. On Linux none outlives this process, however it ends."""
 
 import contextlib
 import os
@@ -7,10 +7,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from tf_a3c.errors import UsageError
 
 _TAIL_BYTES = 2000
+
+
+def python_running(module: str) -> list[str]:
+    """A command for `module.main()`, from this copy of the package even if it is not installed."""
+    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; sys.exit(main())"
+    return [sys.executable, "-c", code, str(Path(__file__).parents[1])]
 
 
 def arm_lifeline(pipe: int, group: int) -> None:

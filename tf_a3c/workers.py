@@ -66,7 +66,9 @@ class LocalWorker:
         self._config = config
         self._rng = rng = np.random.default_rng([config.seed, 0, index, steps])
         policy = workshop.exploring_policy(index, rng)
-        self._collector = Collector(index, config, task, workshop.open_batch, policy, rng, workshop.stopping)
+        # An exact resume replays each environment alone.
+        open_batch = functools.partial(workshop.open_batch, in_step=not config.deterministic)
+        self._collector = Collector(index, config, task, open_batch, policy, rng, workshop.stopping)
         self._replay = Replay(config, task, rng) if config.has_replay else None
         draw_noise = functools.partial(workshop.actors.draw_noise, rng)
         self._turns = turns = workshop.turns

@@ -118,3 +118,10 @@ def test_pictures_learn(learn):
     run_dir = learn(toys.Pictures, network="small", frame_size=24, grayscale=False, gamma=0.5, max_steps=3000).run_dir
     policy = tf_a3c.load_policy(run_dir)
     assert mean_return(policy, policy.make_env(), 2) == 6
+
+
+def test_short_rollouts_learn_to_stay_alive(learn):
+    """With --nonormalize_critic the values before a fall run away, and episodes stay near 50 steps."""
+    flags = {"workers": 2, "t_max": 8, "gae_lambda": 0.8, "actor_lr": 1e-3, "critic_lr": 2e-3, "anneal_lr": False}
+    run_dir = learn("CartPole-v1", envs_per_worker=8, max_steps=40_000, **flags).run_dir
+    assert np.mean([row["length"] for row in rows(run_dir)[-30:]]) > 150

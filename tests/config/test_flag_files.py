@@ -1,8 +1,9 @@
 import importlib.util
 
+import gymnasium as gym
 import pytest
 
-from tests.helpers import plan
+from tests.helpers import ROOT, plan
 from tf_a3c import UsageError
 from tf_a3c.config import command_line, flag_files
 from tf_a3c.config.settings import OPTIONS
@@ -43,7 +44,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
         ("--gamma", "needs a value"),
         ("--flagfile=a.flags", "includes itself"),
         ("--flagfile=absent", "cannot read"),
-        ("# tf_a3c flags, format 2", "newer"),
+        ("# tf_a3c flags, format 3", "newer"),
         ("{}", "expected --name=value"),
     ],
 )
@@ -77,7 +78,16 @@ def test_written_settings_read_back(tmp_path):
 @pytest.mark.parametrize("name", flag_files.presets())
 def test_every_preset_resolves(name):
     settings = read(flag_files.presets()[name])
+    source = getattr(gym.registry.get(settings["env"]), "entry_point", "")
     module = {"learning": "opensim", "myosuite": "myosuite", "ns3": "zmq"}.get(name.split("_")[0])
+    module = next((needed for needed in ("Box2D", "mujoco") if needed.lower() in str(source)), module)
     if (module and not importlib.util.find_spec(module)) or (module == "zmq" and ns3_build.missing()):
         pytest.skip("its simulator is not installed")
     assert settings.items() <= plan(None, preset=name).settings.items()
+
+
+def test_a_runs_flags_of_format_1_still_mean_what_they_did():
+    old = plan("Pendulum-v1", flagfile=str(ROOT / "tests" / "fixtures" / "run_v1_a3c" / "config.flags")).config
+    new = plan("Pendulum-v1").config
+    assert (old.normalize_critic, old.std_speed) == (False, 4)
+    assert (new.normalize_critic, new.std_speed) == (True, 0.25)

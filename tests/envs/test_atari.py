@@ -7,7 +7,14 @@ import pytest
 from tests.experience.test_collector import SNAPSHOT, Constant
 from tests.helpers import collector_for, plan, random_snapshot
 from tf_a3c import play, plot
+from tf_a3c.algorithms import a3c
+from tf_a3c.algorithms.gradients import Gradient
+from tf_a3c.envs.atari_batch import AtariBatch
+from tf_a3c.envs.batch import LocalBatch
+from tf_a3c.experience.records import Report
+from tf_a3c.models import backend
 from tf_a3c.models.networks import Networks
+from tf_a3c.runtimes import placement
 from tf_a3c.storage import exports
 
 FIRE = 1
@@ -143,3 +150,41 @@ def test_a_policy_that_never_fires_is_cut_and_counted(train, tmp_path, capsys):
 def test_the_papers_networks_have_the_papers_sizes(network, weights):
     the_plan = plan("ALE/Pong-v5", network=network)
     assert Networks(the_plan.config, the_plan.task).layout.size == weights
+
+
+def test_games_in_one_native_batch_are_the_games_alone():
+    the_plan, rng = plan("ALE/Breakout-v5", max_episode_frames=700), np.random.default_rng(0)
+    parts = the_plan.config, the_plan.make_env, the_plan.task, False, range(3)
+    together, alone = placement.open_batch(*parts, in_step=True), placement.open_batch(*parts)
+    assert (type(together), type(alone)) == (AtariBatch, LocalBatch)
+    for which in range(3):
+        np.testing.assert_equal(together.reset(which, which), alone.reset(which, which))
+    seen = np.zeros(3, int)
+    for _ in range(400):
+        actions = rng.integers(4, size=(3, 1)).astype(np.float32)
+        steps = together.step(actions)
+        np.testing.assert_equal(steps, alone.step(actions))
+        seen += np.sum([steps.terminated, steps.truncated, steps.life_lost], axis=1)
+        for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():
+            np.testing.assert_equal(together.reset(which, None), alone.reset(which, None))
+    assert seen.all()
+
+
+def test_a_wrapped_game_is_not_batched_natively():
+    assert plan("ALE/Pong-v5", max_episode_steps=9).make_env.emulators(2) is None
+    assert plan("ALE/Pong-v5", wrappers="gymnasium.wrappers:RecordEpisodeStatistics").make_env.emulators(2) is None
+
+
+@pytest.mark.skipif(not backend.has_fast_bfloat16(), reason="this CPU has no bfloat16")
+def test_bfloat16_changes_a_gradient_only_by_rounding():
+    gradients = []
+    for bfloat16 in (False, True):
+        the_plan = plan("PongNoFrameskip-v4", envs_per_worker=4, bfloat16=bfloat16)
+        networks = Networks(the_plan.config, the_plan.task)
+        rollout, _ = collector_for(the_plan, Constant(FIRE)).collect(SNAPSHOT)
+        rollout = rollout._replace(rewards=np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32))
+        snapshot = random_snapshot(networks)._replace(weights=networks.get_weights())
+        flat, _ = Gradient(networks, a3c.gradient, a3c.blank_batch(networks))(snapshot, rollout, Report(0, 0))
+        gradients.append(networks.layout.split(flat)["trunk"])
+    for exact, rounded in zip(*gradients):
+        assert 0 < np.linalg.norm(rounded - exact) < 0.15 * np.linalg.norm(exact)

@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ROOT, last_state, last_weights, python, rows, start_main, wait_until
+from tests.helpers import ROOT, last_state, last_weights, plan, python, rows, start_main, wait_until
 from tf_a3c import plot
 from tf_a3c.storage import checkpoints
 from tf_a3c.storage.run_folder import RunFolder
@@ -135,7 +135,14 @@ def test_a_full_disk_loses_no_earlier_checkpoint(train, copied_run):
 
 
 @pytest.mark.parametrize(
-    "flags", [{"hidden_sizes": 32}, {"lstm": True}, {"optimizer": "rmsprop"}, {"env": "Acrobot-v1"}]
+    "flags",
+    [
+        {"hidden_sizes": 32},
+        {"lstm": True},
+        {"normalize_critic": False},
+        {"optimizer": "rmsprop"},
+        {"env": "Acrobot-v1"},
+    ],
 )
 def test_a_flag_that_would_change_a_shape_is_refused(copied_run, flags):
     before = (copied_run / "config.flags").read_text()
@@ -164,3 +171,10 @@ def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fi
     assert train(run_dir=run_dir, resume=True, max_steps=400, workers=None, eval_episodes=None).summary["steps"] >= 400
     assert rows(run_dir)[: len(before)] == before and len(rows(run_dir)) > len(before)
     assert "warning" not in (run_dir / "log.txt").read_text()
+
+
+def test_a_warm_start_keeps_the_kind_of_critic_that_was_saved():
+    kinds = [
+        plan("Pendulum-v1", init_from=str(ROOT / "tests" / "fixtures" / name)) for name in ("run_v1_a3c", "run_v2_a3c")
+    ]
+    assert [kind.config.normalize_critic for kind in kinds] == [False, True]

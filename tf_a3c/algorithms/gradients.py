@@ -58,8 +58,11 @@ class Gradient:
 
     def _trace(self, scaling: Tensor, *tensors: Tensor) -> Any:
         networks, rest = self._networks, iter(tensors)
-        local = LocalCopy(networks, next(rest), scaling, next(rest))
-        target = LocalCopy(networks, next(rest), scaling, next(rest)) if networks.config.has_target else None
+
+        def next_copy() -> LocalCopy:
+            return LocalCopy(networks, next(rest), scaling, next(rest), learning=True)
+
+        local, target = next_copy(), next_copy() if networks.config.has_target else None
         batch = self._blank._make(next(rest) if blank.size else tf.constant(blank) for blank in self._blank)
         learned = self._function(local, target, batch)
         self._names = list(learned.statistics)

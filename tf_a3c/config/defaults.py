@@ -11,6 +11,9 @@ from tf_a3c.errors import UsageError
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
 BUDGETS = ("max_steps", "max_episodes", "max_seconds")
+# For fresh gradients from whole batches; docs/benchmarks.md says how they were found.
+_BOLD_CONTINUOUS = {"actor_lr": 3e-3, "momentum": 0.0, "std_speed": 0.25, "gae_lambda": 0.8}
+_BOLD_DISCRETE = {"actor_lr": 1.5e-3, "critic_lr": 5e-3, "entropy_beta": 0.003, "gae_lambda": 0.95}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +116,8 @@ def _defaults(asked: Config, kind: Kind, chosen: dict[str, Any]) -> dict[str, An
     alone = asked.runtime == "processes" or (kind.slow and not kind.images)
 
     values |= _for_images(asked, kind) if kind.images else _for_vectors(asked, kind, stale)
+    if asked.algo == "a3c" and not (kind.images or stale or alone or asked.lstm):
+        values |= _BOLD_CONTINUOUS if kind.continuous else _BOLD_DISCRETE
     if alone:
         values.update(envs_per_worker=1, eval_episodes=5)
         if not (asked.has_replay or kind.images):

@@ -99,6 +99,7 @@ class Config(EnvSettings):
     hidden_sizes: tuple[int, ...] = option((64, 64), _LAYERS, "Dense layers of actor and critic, as 64,64.")
     activation: str = option("relu", choice("relu", "tanh", "elu"), "Activation of those dense layers.")
     normalize_critic: bool = option(False, switch, "Layer-normalise the last of the critic's dense layers.", "a3c")
+    bfloat16: bool = option(True, switch, "Differentiate convolutions in bfloat16, if the CPU has it.", "images")
     lstm: bool = option(False, switch, "Give the policy a memory.", "a3c")
     lstm_size: int = option(64, count(1, 4096), "Units in the LSTM.", "lstm")
     initial_std: float = option(
@@ -110,7 +111,7 @@ class Config(EnvSettings):
     optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.")
     actor_lr: float = option(1e-3, _POSITIVE, "Learning rate of the actor or Q-network, and of shared layers.")
     critic_lr: float = option(2e-3, _POSITIVE, "Learning rate of the critic.", "critic")
-    std_speed: float = option(1.0, _POSITIVE, "σ's own learning rate, as a multiple of --actor_lr.", "gaussian")
+    std_speed: float = option(4.0, _POSITIVE, "σ's own learning rate, as a multiple of --actor_lr.", "gaussian")
     anneal_lr: bool = option(True, switch, "Lower the rates linearly to 0 over the run's budget.")
     momentum: float = option(0.5, real(0, 1, below=True), "Adam's β₁.", "adam")
     centered: bool = option(False, switch, "Centre RMSProp's statistics, as DQN does.", "rmsprop")

@@ -38,84 +38,96 @@ def complete(settings: EnvSettings, spec: EnvSpec) -> EnvSettings:
     return dataclasses.replace(settings, sticky_actions=spec.kwargs.get("repeat_action_probability", 0.0))
 
 
-class Game(gym.Env):
-    """One whole game with raw rewards. `info["life_lost"]` tells learners where to cut their returns.
+class Emulators:
+    """Whole games with raw rewards, all stepped in one native call. None resets by itself.
 
     The native options for lives and clipping stay off: they would hide the true score, and
     `episodic_life` restarts the whole game.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
-    gives_frame_stacks = True
-
-    def __init__(self, spec: EnvSpec, settings: EnvSettings, render_mode: str | None = None) -> None:
+    def __init__(self, spec: EnvSpec, settings: EnvSettings, count: int, shape: tuple[int, int] | None = None) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        rules: dict[str, Any] = {
-            "game": spec.kwargs["game"],
-            "num_envs": 1,
-            "num_threads": 1,
-            "frameskip": settings.frame_skip,
-            "maxpool": settings.max_pool and settings.frame_skip > 1,
-            "noop_max": settings.noop_max,
-            "repeat_action_probability": settings.sticky_actions,
-            "max_num_frames_per_episode": settings.max_episode_frames,
-            "reward_clipping": False,
-            "use_fire_reset": False,
+        height, width = shape or (settings.frame_size, settings.frame_size)
+        self._native = AtariVectorEnv(
+            spec.kwargs["game"], count, num_threads=1, frameskip=settings.frame_skip, noop_max=settings.noop_max,
+            maxpool=settings.max_pool and settings.frame_skip > 1, reward_clipping=False, use_fire_reset=False,
+            max_num_frames_per_episode=settings.max_episode_frames,
+            repeat_action_probability=settings.sticky_actions or 0.0,
+            img_height=height, img_width=width, stack_num=settings.frame_stack, grayscale=settings.grayscale,
             **settings.env_kwargs,
-        }
-        size, stack = settings.frame_size, settings.frame_stack
-        self._emulator = AtariVectorEnv(
-            **rules, img_height=size, img_width=size, stack_num=stack, grayscale=settings.grayscale
-        )
+        )  # fmt: skip
+        self.action_space = self._native.single_action_space
+        self.lives = self.frames = np.zeros(count, int)  # As of the last call.
+        self._cut_at_lost_lives = settings.terminal_on_life_loss
+        self._new_games: dict[int, int] = {}  # Steps taken, for those whose stack is not yet full.
+        if count > 1:
+            self._native.reset()  # It resets one game alone only after all together.
+
+    def reset(self, which: int, seed: int | None) -> np.ndarray:
+        """Seeding reloads the ROM, which takes as long as 250 steps."""
+        native_seed = None if seed is None else int(np.random.default_rng(seed).integers(2**30))
+        options = {"reset_mask": np.arange(len(self.lives)) == which} if len(self.lives) > 1 else None
+        stacks, info = self._native.reset(seed=native_seed, options=options)
+        self.lives, self.frames = info["lives"], info["episode_frame_number"]
+        self._new_games[which] = 0
+        return self._pad(stacks, which)
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """[count] -> stacks, rewards, terminated, truncated, and where learners should cut their returns."""
+        stacks, rewards, terminated, truncated, info = self._native.step(actions)
+        life_lost = (info["lives"] < self.lives) & self._cut_at_lost_lives
+        self.lives, self.frames = info["lives"], info["episode_frame_number"]
+        self._new_games = {which: steps + 1 for which, steps in self._new_games.items() if steps + 2 < stacks.shape[1]}
+        for which in self._new_games:
+            self._pad(stacks, which)
+        return stacks, rewards, terminated, truncated, life_lost
+
+    def _pad(self, stacks: np.ndarray, which: int) -> np.ndarray:
+        """A new game's stack is filled with its first frame, where the native one has black."""
+        stack, first = stacks[which], -1 - self._new_games[which]
+        stack[:first] = stack[first]
+        return stack
+
+
+class Game(gym.Env):
+    """One game as a Gymnasium environment. `info["life_lost"]` tells learners where to cut their returns."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
+    gives_frame_stacks = True
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings, render_mode: str | None = None) -> None:
+        self._emulator = Emulators(spec, settings, 1)
         # The native environment shows only what it has preprocessed, so a twin plays along in full colour.
-        self._twin = (
-            AtariVectorEnv(**rules, img_height=210, img_width=160, stack_num=1, grayscale=False)
-            if render_mode
-            else None
-        )
+        in_colour = dataclasses.replace(settings, frame_stack=1, grayscale=False)
+        self._twin = Emulators(spec, in_colour, 1, shape=(210, 160)) if render_mode else None
         self.render_mode = "rgb_array" if render_mode else None
         self.observation_space = frames.stack_space(settings)
-        self.action_space = self._emulator.single_action_space
+        self.action_space = self._emulator.action_space
         self._max_episode_steps = -(-settings.max_episode_frames // settings.frame_skip)
-        self._settings, self._lives, self._seeded = settings, 0, False
-        self._first_frame = np.zeros(0, np.uint8)
-        self._steps = 0
+        self._seeded = False
         self._screen: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        # Seeding reloads the ROM, which takes as long as 250 steps, so it is done only when needed.
-        native_seed = int(self.np_random.integers(2**30)) if seed is not None or not self._seeded else None
+        if seed is None and not self._seeded:  # The twin must start alike.
+            seed = int(self.np_random.integers(2**30))
         self._seeded = True
-        stacks, info = self._emulator.reset(seed=native_seed)
         if self._twin:
-            self._screen = self._twin.reset(seed=native_seed)[0][0, 0]
-        self._lives, self._steps, self._first_frame = int(info["lives"][0]), 0, stacks[0, -1].copy()
-        return self._pad(stacks[0]), {"lives": self._lives, "frame": int(info["episode_frame_number"][0])}
+            self._screen = self._twin.reset(0, seed)[0]
+        return self._emulator.reset(0, seed), self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         actions = np.array([action], np.int64)
-        stacks, rewards, terminated, truncated, native_info = self._emulator.step(actions)
         if self._twin:
             self._screen = self._twin.step(actions)[0][0, 0]
-        lives_before, self._lives = self._lives, int(native_info["lives"][0])
-        self._steps += 1
-        info = {
-            "lives": self._lives,
-            "frame": int(native_info["episode_frame_number"][0]),
-            "life_lost": self._settings.terminal_on_life_loss and self._lives < lives_before,
-        }
-        return self._pad(stacks[0]), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
+        stack, reward, terminated, truncated, life_lost = (rows[0] for rows in self._emulator.step(actions))
+        return stack, float(reward), bool(terminated), bool(truncated), {**self._info(), "life_lost": bool(life_lost)}
 
     def render(self) -> Any:
         return self._screen
 
-    def _pad(self, stack: np.ndarray) -> np.ndarray:
-        """A new game's stack is filled with its first frame, where the native one has black."""
-        missing = len(stack) - 1 - self._steps
-        if missing > 0:
-            stack[:missing] = self._first_frame
-        return stack
+    def _info(self) -> dict[str, Any]:
+        return {"lives": int(self._emulator.lives[0]), "frame": int(self._emulator.frames[0])}

@@ -40,6 +40,11 @@ class EnvMaker:
             env = frames.FrameStacks(env, settings)
         return env
 
+    def emulators(self, count: int) -> atari.Emulators | None:
+        """That many Atari games at once, unless something has to wrap each one."""
+        wrapped = self._wrappers or self.settings.max_episode_steps
+        return atari.Emulators(self._source, self.settings, count) if self.atari and not wrapped else None
+
     def _make(self, index: int, render_mode: str | None) -> gym.Env:
         source, keywords = self._source, dict(self.settings.env_kwargs)
         constructor = source if callable(source) else source.entry_point

@@ -5,14 +5,12 @@ That function takes and gives flat lists of arrays: the observation's parts or t
 
 import contextlib
 import io
-import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from tf_a3c.envs import spaces
@@ -26,9 +24,7 @@ Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 def h5(saved: SavedPolicy, model: Any, path: Path) -> Runner:
-    with h5py.File(shutil.copyfile(saved.path, path), "r+", locking=False) as file:
-        portable.drop_initializers(file)
-    hdf5.seal(path)
+    hdf5.seal(portable.copy(saved.path, path))
     return _keras_runner(saved, keras.models.load_model(path, compile=False))
 
 
@@ -110,11 +106,14 @@ def _names(saved: SavedPolicy) -> tuple[list[str], list[str]]:
 
 
 def _inputs(saved: SavedPolicy, model: Any) -> list[Any]:
-    """In the space's order, which for a Dict need not be Keras's."""
-    space = saved.task.observations.space
-    paths = [path for path, _ in spaces.leaves(space)]
-    order = keras.tree.flatten(spaces.nest(space, iter(range(len(paths)))))
-    return [model.inputs[order.index(number)] for number in range(len(paths))] + list(model.inputs[len(paths) :])
+    return _in_order_of(saved.task.observations.space, list(model.inputs))
+
+
+def _in_order_of(space: Any, items: list[Any]) -> list[Any]:
+    """From Keras's order, which for a Dict need not be the space's. Any items beyond its leaves stay last."""
+    count = len(spaces.leaves(space))
+    order = keras.tree.flatten(spaces.nest(space, iter(range(count))))
+    return [items[order.index(number)] for number in range(count)] + items[count:]
 
 
 def _call(saved: SavedPolicy, model: Any, arrays: list[Any]) -> list[Any]:
@@ -122,9 +121,7 @@ def _call(saved: SavedPolicy, model: Any, arrays: list[Any]) -> list[Any]:
     observation, state = spaces.nest(task.observations.space, rest), list(rest)
     flat = keras.tree.flatten([observation, *state])
     results = keras.tree.flatten(model(keras.tree.pack_sequence_as(model.input, flat)))
-    count = len(task.actions.leaves)
-    order = keras.tree.flatten(spaces.nest(task.actions.space, iter(range(count))))
-    return [results[order.index(number)] for number in range(count)] + results[count:]
+    return _in_order_of(task.actions.space, results)
 
 
 def _keras_runner(saved: SavedPolicy, model: Any) -> Runner:

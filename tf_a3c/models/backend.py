@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,14 @@ def size_thread_pools(workers: int) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(RuntimeError):  # The user's environment has already started TensorFlow.
         tf.config.threading.set_intra_op_parallelism_threads(max(1, cores // workers))
+
+
+def has_fast_bfloat16() -> bool:
+    """Only oneDNN's kernels, on a CPU with such instructions, make it faster than float32 rather than far slower."""
+    with contextlib.suppress(OSError):
+        in_use = not HAS_GPU and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+        return in_use and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False
 
 
 def device(large: bool) -> Any:

@@ -1,11 +1,9 @@
 """The forward pass of an exported actor that NumPy cannot copy."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from tf_a3c.models import portable
@@ -16,10 +14,7 @@ from tf_a3c.models.layout import Parts
 def load_model(path: Path) -> Any:
     """Only for a file that saved_policy.read has passed."""
     with tempfile.TemporaryDirectory() as folder:  # Keras picks its parser by suffix.
-        copy = shutil.copyfile(path, Path(folder, "actor.h5"))
-        with h5py.File(copy, "r+", locking=False) as file:
-            portable.drop_initializers(file)
-        return keras.models.load_model(copy, compile=False)
+        return keras.models.load_model(portable.copy(path, Path(folder, "actor.h5")), compile=False)
 
 
 def load(path: Path, parts: Parts, scaling: np.ndarray, clip: float, dtype: Any, memory_size: int) -> Compiled:

@@ -10,8 +10,10 @@ from tf_a3c.models.networks import Networks
 
 class LocalCopy:
     def __init__(
-        self, networks: Networks, weights: Tensor, observation_scaling: Tensor, return_scaling: Tensor = UNSCALED
-    ) -> None:
+        self, networks: Networks, weights: Tensor, observation_scaling: Tensor, return_scaling: Tensor = UNSCALED,
+        learning: bool = False,
+    ) -> None:  # fmt: skip
+        self._trunk = networks.learning_trunk if learning else networks.trunk
         self._networks, self._scaling = networks, observation_scaling
         self.return_mean, self.return_std = return_scaling[0], return_scaling[1]
         self.config, self.task = networks.config, networks.task
@@ -83,7 +85,7 @@ class LocalCopy:
         if len(observations.shape) == len(self.task.observations.shape) + 2:
             return _unfold(self.see(_fold(observations)), observations.shape[0])
         standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
-        clip, trunk = self._networks.observation_clip, self._networks.trunk
+        clip, trunk = self._networks.observation_clip, self._trunk
         standardised = tf.clip_by_value(standardised, -clip, clip)
         if not trunk:
             return standardised

@@ -17,7 +17,7 @@ from tf_a3c.config.settings import Config
 from tf_a3c.envs.task import Task
 from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models import noise, trunks
-from tf_a3c.models.backend import device, keras
+from tf_a3c.models.backend import device, has_fast_bfloat16, keras
 from tf_a3c.models.choosing import spread_for
 from tf_a3c.models.layout import Layout
 
@@ -49,6 +49,8 @@ class Networks:
     def _build(self, config: Config, task: Task) -> None:
         self.trunk = trunks.build(config, task.observations, self._initializer)
         features = self.trunk.outputs[0].shape[1] if self.trunk else task.observations.shape[0]
+        narrow = config.bfloat16 and config.network in trunks.CONVOLUTIONS and has_fast_bfloat16()
+        self.learning_trunk = trunks.in_bfloat16(self.trunk) if narrow else self.trunk
         self.memory = None
         if config.lstm:
             self.memory = keras.layers.LSTM(

@@ -1,6 +1,8 @@
 """Makes an .h5 model load in older versions of Keras 3, such as Colab's."""
 
 import json
+import shutil
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -15,3 +17,9 @@ def drop_initializers(file: h5py.File) -> None:
         return {name: "zeros" if name in _INITIALIZERS else value for name, value in fields.items()}
 
     file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=without))
+
+
+def copy(source: Path, destination: Path) -> Path:
+    with h5py.File(shutil.copyfile(source, destination), "r+", locking=False) as file:
+        drop_initializers(file)
+    return destination

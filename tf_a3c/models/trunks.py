@@ -37,6 +37,16 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
         ) from error
 
 
+def in_bfloat16(trunk: Any) -> Any:
+    """A twin, for `stateless_call`, whose convolutions multiply in bfloat16. Weights and sums stay float32."""
+
+    def twin(layer: Any) -> Any:
+        narrow = not isinstance(layer, keras.layers.Dense)  # Casting a large kernel would cost more than it saves.
+        return type(layer).from_config({**layer.get_config(), "dtype": "mixed_bfloat16" if narrow else "float32"})
+
+    return keras.models.clone_model(trunk, clone_function=twin)
+
+
 def sequence(name: str, input_shape: tuple[int, ...], layers: list[Any]) -> Any:
     for number, layer in enumerate(layers):
         layer.name = f"{name}_{number}"

@@ -25,7 +25,7 @@ def open_batch(make_env: EnvMaker, task: Task, indices: Sequence[int]) -> LocalB
 
 def main() -> None:
     global _heartbeat
-    descriptor, pipe = int(sys.argv[2]), int(sys.argv[3])
+    descriptor, pipe = map(int, sys.argv[1:])
     os.set_inheritable(descriptor, False)
     _die_with_parent(pipe)
     parent, served = Connection(descriptor), None

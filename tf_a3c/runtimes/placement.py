@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tf_a3c.config.settings import Config
+from tf_a3c.envs.atari_batch import AtariBatch
 from tf_a3c.envs.batch import Batch, EnvFailure, LocalBatch
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
@@ -16,12 +17,17 @@ from tf_a3c.runtimes.processes import Child, ProcessBatch
 from tf_a3c.runtimes.timeouts import TimedBatch
 
 
-def open_batch(config: Config, make_env: EnvMaker, task: Task, remote: bool, indices: Sequence[int]) -> Batch:
+def open_batch(
+    config: Config, make_env: EnvMaker, task: Task, remote: bool, indices: Sequence[int], in_step: bool = False
+) -> Batch:
+    """`in_step` promises that every step will be of all the environments."""
     # A remote worker is a process that may crash already, but only another process can time it.
     if config.runtime != "threads" and (not remote or config.env_timeout):
         return ProcessBatch(make_env, task, indices, config.env_timeout)
     if config.env_timeout:
         return TimedBatch(make_env, task, indices, config.env_timeout)
+    if in_step and (emulators := make_env.emulators(len(indices))):
+        return AtariBatch(emulators)
     return LocalBatch(make_env, task, indices)
 
 

@@ -14,7 +14,6 @@ import sys
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -24,10 +23,10 @@ from tf_a3c.envs.batch import EnvFailure, Steps
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError, one_line
+from tf_a3c.programs import python_running
 from tf_a3c.runtimes.timeouts import POLL_SECONDS, timed_out
 
 _CLOSE_SECONDS = 3.0
-_START = "import sys; sys.path.append(sys.argv[1]); from tf_a3c.runtimes.child import main; main()"
 
 
 def pack(function: Any, *arguments: Any) -> bytes:
@@ -58,7 +57,7 @@ class Child:
         inherited = (theirs.fileno(), their_lifeline)
         # In a session of its own it misses the terminal's Ctrl-C, and its own children can be ended with it.
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, str(Path(__file__).parents[2]), *map(str, inherited)],
+            [*python_running("tf_a3c.runtimes.child"), *map(str, inherited)],
             pass_fds=inherited, stdin=subprocess.DEVNULL, start_new_session=True,
         )  # fmt: skip
         theirs.close()

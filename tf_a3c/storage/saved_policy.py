@@ -56,6 +56,13 @@ class SavedPolicy:
                 )
 
 
+def either(run_dir: str | None, weights: str | None) -> str:
+    """The one that a command was given."""
+    if bool(run_dir) == bool(weights):
+        raise UsageError("give either --run_dir=FOLDER or --weights=FILE.h5.")
+    return str(run_dir or weights)
+
+
 def find(source: str | Path, latest: bool = False) -> Path:
     """The actor in a run folder or an export folder; or the file itself."""
     path = Path(source).expanduser()

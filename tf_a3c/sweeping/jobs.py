@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator
@@ -16,12 +15,11 @@ from tf_a3c.config import flag_files
 from tf_a3c.config.defaults import BUDGETS
 from tf_a3c.config.settings import OPTIONS
 from tf_a3c.errors import UsageError, one_line
-from tf_a3c.programs import Program
+from tf_a3c.programs import Program, python_running
 from tf_a3c.storage import atomic
 from tf_a3c.storage.run_folder import read_table
 
 _POLL_SECONDS = 0.2
-_START = "import sys; sys.path.append(sys.argv[1]); from tf_a3c.main import main; sys.exit(main(sys.argv[2:]))"
 
 
 class Progress(NamedTuple):
@@ -42,7 +40,7 @@ def local(settings: dict[str, Any], folder: Path) -> Job:
         with tempfile.TemporaryDirectory() as scratch:
             atomic.write_text(flags := Path(scratch, "run.flags"), flag_files.write(settings))
             arguments = [f"--flagfile={flags}", f"--run_dir={folder}", "--resume"]
-            program = Program([sys.executable, "-c", _START, str(Path(__file__).parents[2]), *arguments])
+            program = Program([*python_running("tf_a3c.main"), *arguments])
             try:
                 while program.status() is None:
                     time.sleep(_POLL_SECONDS)

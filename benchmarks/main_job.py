@@ -1,0 +1,58 @@
+"""The main job, as users run it: on twenty seeds that no tuning has seen, and for ten times its usual length.
+
+python -m benchmarks.main_job [seeds] [long]
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measuring import header, row, run_python, spread, trained
+
+FLAGS = "--env=Pendulum-v1", "--workers=8"
+SEEDS = range(2000, 2020)
+USUAL_STEPS = 10**6
+
+_KERAS_ALONE = """
+import sys; sys.modules["tf_a3c"] = None
+import gymnasium, keras
+actor, envs = keras.models.load_model(sys.argv[1], compile=False), gymnasium.make_vec("Pendulum-v1", 100, "sync")
+observations, total = envs.reset(seed=0)[0], 0
+for _ in range(200):
+    observations, rewards, *_ = envs.step(actor(observations).numpy())
+    total += rewards.mean()
+print(total)
+"""
+
+
+def seeds() -> None:
+    scores, warnings = [], 0
+    for seed in SEEDS:
+        with trained(*FLAGS, f"--seed={seed}") as (outcome, run_dir):
+            scores.append(float(run_python("-c", _KERAS_ALONE, str(run_dir / "best" / "actor.h5")).output.split()[-1]))
+            warnings += outcome.output.count("warning:")
+    header("mean return on reset seeds 0–99", "worst", "warnings")
+    row(spread(scores), f"{min(scores):.1f}", warnings)
+
+
+def long() -> None:
+    """A usual run on each side of the long one shows how far the machine's own speed moved."""
+    header("steps", "steps/s", "in its first and last million", "peak MB")
+    for steps in (USUAL_STEPS, 10 * USUAL_STEPS, USUAL_STEPS):
+        with trained(*FLAGS, "--seed=0", f"--max_steps={steps}") as (outcome, run_dir):
+            ends = "; ".join(f"{_rate(run_dir, first):,.0f}" for first in (0, steps - USUAL_STEPS))
+            row(f"{steps:,}", f"{outcome.summary['steps_per_second']:,.0f}", ends, f"{outcome.peak_memory:,.0f}")
+
+
+def _rate(run_dir: Path, first: int) -> float:
+    with (run_dir / "episodes.csv").open() as file:
+        steps, seconds = np.array([(line["steps"], line["seconds"]) for line in csv.DictReader(file)], float).T
+    within = (steps >= first) & (steps <= first + USUAL_STEPS)
+    return np.ptp(steps[within]) / np.ptp(seconds[within])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("seeds", "long"):
+        {"seeds": seeds, "long": long}[part]()
