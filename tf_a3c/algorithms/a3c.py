@@ -1,8 +1,8 @@
 """Asynchronous advantage actor-critic: Algorithm S3 of Mnih et al. (2016), arXiv:1602.01783.
 
 Departures, each of which a flag undoes: a worker steps several environments; returns use GAE's λ;
-values and advantages are standardised; losses are averaged; saturated means are penalised. One more is
-fixed: a rollout runs on through an episode's end, so that every update has the same shape.
+values, advantages and the critic's features are standardised; losses are averaged; saturated means are
+penalised. One more is fixed: a rollout runs on through an episode's end, so that every update has the same shape.
 """
 
 from tf_a3c.algorithms import returns
