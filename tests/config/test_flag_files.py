@@ -90,4 +90,4 @@ def test_a_runs_flags_of_format_1_still_mean_what_they_did():
     old = plan("Pendulum-v1", flagfile=str(ROOT / "tests" / "fixtures" / "run_v1_a3c" / "config.flags")).config
     new = plan("Pendulum-v1").config
     assert (old.normalize_critic, old.std_speed) == (False, 4)
-    assert (new.normalize_critic, new.std_speed) == (True, 0.25)
+    assert (new.normalize_critic, new.std_speed) == (True, 2)

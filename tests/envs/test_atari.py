@@ -153,14 +153,14 @@ def test_the_papers_networks_have_the_papers_sizes(network, weights):
 
 
 def test_games_in_one_native_batch_are_the_games_alone():
-    the_plan, rng = plan("ALE/Breakout-v5", max_episode_frames=700), np.random.default_rng(0)
+    the_plan, rng = plan("ALE/Breakout-v5", max_episode_frames=800), np.random.default_rng(0)
     parts = the_plan.config, the_plan.make_env, the_plan.task, False, range(3)
     together, alone = placement.open_batch(*parts, in_step=True), placement.open_batch(*parts)
     assert (type(together), type(alone)) == (AtariBatch, LocalBatch)
     for which in range(3):
         np.testing.assert_equal(together.reset(which, which), alone.reset(which, which))
     seen = np.zeros(3, int)
-    for _ in range(400):
+    for _ in range(700):
         actions = rng.integers(4, size=(3, 1)).astype(np.float32)
         steps = together.step(actions)
         np.testing.assert_equal(steps, alone.step(actions))

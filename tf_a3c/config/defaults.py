@@ -12,7 +12,7 @@ MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
 BUDGETS = ("max_steps", "max_episodes", "max_seconds")
 # For fresh gradients from whole batches; docs/benchmarks.md says how they were found.
-_BOLD_CONTINUOUS = {"actor_lr": 3e-3, "momentum": 0.0, "std_speed": 0.25, "gae_lambda": 0.8}
+_BOLD_CONTINUOUS = {"actor_lr": 3e-3, "momentum": 0.0, "std_speed": 2.0, "gae_lambda": 0.8}
 _BOLD_DISCRETE = {"actor_lr": 1.5e-3, "critic_lr": 5e-3, "entropy_beta": 0.003, "gae_lambda": 0.95}
 
 
