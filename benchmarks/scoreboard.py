@@ -24,7 +24,7 @@ PONG = "PongNoFrameskip-v4"
 RACES = {
     "Pendulum-v1": (-200, ("PPO", "SAC", "A2C"), 10),
     "CartPole-v1": (475, ("PPO", "A2C", "DQN"), 10),
-    "LunarLander-v3": (200, ("PPO", "A2C", "DQN"), 2),
+    "LunarLander-v3": (200, ("PPO", "A2C", "DQN"), 1.25),
 }
 
 
