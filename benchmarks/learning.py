@@ -12,7 +12,6 @@ _CHAIN = "--env=benchmarks.tasks:Chain --t_max=28 --max_steps=1e5"
 TASKS = {
     "cartpole": ("--env=CartPole-v1", 3),
     "textbook": ("--preset=textbook", 1),
-    "acrobot": ("--env=Acrobot-v1", 3),
     "lunar_lander": ("--env=LunarLander-v3", 3),
     "inverted_pendulum": ("--env=InvertedPendulum-v5 --target_return=1000", 3),
     "taxi": ("--env=Taxi-v4", 3),

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.measuring import header, row, run_python, spread, trained
 
 FLAGS = "--env=Pendulum-v1", "--workers=8"
-SEEDS = range(2000, 2020)
+SEEDS = range(3000, 3020)
 USUAL_STEPS = 10**6
 
 _KERAS_ALONE = """

@@ -17,7 +17,7 @@ def test_a_target_does_not():
 
 
 def test_given_beats_saved_beats_default():
-    config = resolve({"gamma": 0.1}, Kind(continuous=True), saved={"gamma": 0.2, "t_max": 3})
+    config = resolve({"gamma": 0.1}, Kind(amounts=1), saved={"gamma": 0.2, "t_max": 3})
     assert (config.gamma, config.t_max) == (0.1, 3)
 
 

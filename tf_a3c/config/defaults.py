@@ -20,13 +20,17 @@ _BOLD_DISCRETE = {"actor_lr": 1.5e-3, "critic_lr": 5e-3, "entropy_beta": 0.003, 
 class Kind:
     """What the defaults may know about a task."""
 
-    continuous: bool = False  # Some action is a real number.
+    amounts: int = 0  # Real numbers in one action.
     choices: int = 0  # Discrete choices in one action.
     images: bool = False
     atari: bool = False
     slow: bool = False  # A step costs far more than choosing an action does.
     time_limit: int | None = None
     wants_processes: bool = False  # Its metadata has "runtime": "processes".
+
+    @property
+    def continuous(self) -> bool:
+        return self.amounts > 0
 
 
 # When an option means something, and how an error says so.
@@ -118,6 +122,9 @@ def _defaults(asked: Config, kind: Kind, chosen: dict[str, Any]) -> dict[str, An
     values |= _for_images(asked, kind) if kind.images else _for_vectors(asked, kind, stale)
     if asked.algo == "a3c" and not (kind.images or stale or alone or asked.lstm):
         values |= _BOLD_CONTINUOUS if kind.continuous else _BOLD_DISCRETE
+        # At this rate a collapsed σ makes the mean wobble. Among several amounts, a bonus would inflate the weak ones.
+        if kind.amounts == 1 and not kind.choices:
+            values["entropy_beta"] = 0.07
     if alone:
         values.update(envs_per_worker=1, eval_episodes=5)
         if not (asked.has_replay or kind.images):

@@ -41,7 +41,7 @@ def probe(make_env: EnvMaker, steps: int) -> Probe:
         slow = bool(seconds) and statistics.mean(sorted(seconds)[:-1] or seconds) > SLOW_STEP_SECONDS
         actions, images = task.actions, task.observations.images
         kind = Kind(
-            actions.amounts > 0, len(actions.choices), images, make_env.atari, slow, time_limit(env),
+            actions.amounts, len(actions.choices), images, make_env.atari, slow, time_limit(env),
             wants_processes=env.metadata.get("runtime") == "processes",
         )  # fmt: skip
         return Probe(task, kind, len(seconds))
