@@ -39,7 +39,7 @@ def _sweep(given: dict[str, Any]) -> None:
         flags: dict[str, Any] = (
             _with_saved(given, saved)
             if folder.holds_run
-            else {"seeds": 1 if "search" in given else Sweep.seeds} | given
+            else {"seeds": 1 if "search" in given else Sweep().seeds} | given
         )
         sweep = Sweep(**{name: value for name, value in flags.items() if name in OWN_OPTIONS})
         base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS}

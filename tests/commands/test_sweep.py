@@ -123,5 +123,6 @@ def test_a_stored_search_of_each_format_opens(tmp_path):
     for fixture in (ROOT / "tests" / "fixtures").glob("search_v*"):
         folder = shutil.copytree(fixture, tmp_path / fixture.name, ignore=shutil.ignore_patterns("best.flags"))
         assert sweep.main([f"--run_dir={folder}", "--resume"]) == 0
-        assert (folder / "best.flags").read_text() == (fixture / "best.flags").read_text()
+        now, stored = ((place / "best.flags").read_text().splitlines()[1:] for place in (folder, fixture))
+        assert now == stored  # All but the format's own line.
     assert (tmp_path / "search_v1").exists()
