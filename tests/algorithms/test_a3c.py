@@ -121,7 +121,7 @@ def test_pictures_learn(learn):
 
 
 def test_short_rollouts_learn_to_stay_alive(learn):
-    """With --nonormalize_critic the values before a fall run away, and episodes stay near 50 steps."""
+    """With --nonormalize_critic the values before a fall run away, and episodes stay under 100 steps."""
     flags = {"workers": 2, "t_max": 8, "gae_lambda": 0.8, "actor_lr": 1e-3, "critic_lr": 2e-3, "anneal_lr": False}
     run_dir = learn("CartPole-v1", envs_per_worker=8, max_steps=40_000, **flags).run_dir
     assert np.mean([row["length"] for row in rows(run_dir)[-30:]]) > 150
