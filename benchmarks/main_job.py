@@ -3,13 +3,13 @@
 python -m benchmarks.main_job [seeds] [long]
 """
 
-import csv
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.measuring import header, row, run_python, spread, trained
+from tf_a3c.storage.run_folder import read_table
 
 FLAGS = "--env=Pendulum-v1", "--workers=8"
 SEEDS = range(3000, 3020)
@@ -47,8 +47,8 @@ def long() -> None:
 
 
 def _rate(run_dir: Path, first: int) -> float:
-    with (run_dir / "episodes.csv").open() as file:
-        steps, seconds = np.array([(line["steps"], line["seconds"]) for line in csv.DictReader(file)], float).T
+    table = read_table(run_dir / "episodes.csv")
+    steps, seconds = table["steps"], table["seconds"]
     within = (steps >= first) & (steps <= first + USUAL_STEPS)
     return np.ptp(steps[within]) / np.ptp(seconds[within])
 
