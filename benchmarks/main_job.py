@@ -12,7 +12,7 @@ from benchmarks.measuring import header, row, run_python, spread, trained
 from tf_a3c.saving.tables import read_table
 
 FLAGS = "--env=Pendulum-v1", "--workers=8"
-SEEDS = range(3000, 3020)
+SEEDS = range(5000, 5020)
 USUAL_STEPS = 10**6
 
 _KERAS_ALONE = """
@@ -28,13 +28,17 @@ print(total)
 
 
 def seeds() -> None:
-    scores, warnings = [], 0
+    """The last policy of each, and its worst evaluation after the first that reached −200."""
+    header("seed", "last policy on reset seeds 0–99", "steps to −200", "worst evaluation after", "warnings")
+    scores = []
     for seed in SEEDS:
         with trained(*FLAGS, f"--seed={seed}") as (outcome, run_dir):
-            scores.append(float(run_python("-c", _KERAS_ALONE, str(run_dir / "best" / "actor.h5")).output.split()[-1]))
-            warnings += outcome.output.count("warning:")
-    header("mean return on reset seeds 0–99", "worst", "warnings")
-    row(spread(scores), f"{min(scores):.1f}", warnings)
+            actor, table = run_dir / "export" / "actor.h5", read_table(run_dir / "eval.csv")
+            scores.append(float(run_python("-c", _KERAS_ALONE, str(actor)).output.split()[-1]))
+            first = np.argmax(table["mean_return"] >= -200)
+            worst, warnings = table["mean_return"][first:].min(), outcome.output.count("warning:")
+            row(seed, f"{scores[-1]:.1f}", f"{table['steps'][first]:,.0f}", f"{worst:.0f}", warnings)
+    row("all", spread(scores), "", "", "")
 
 
 def long() -> None:

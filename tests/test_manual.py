@@ -30,6 +30,13 @@ def test_the_page_on_your_own_environment_runs(tmp_path):
         assert result.returncode == 0, result.stderr
 
 
+def test_the_page_on_python_runs(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
+    result = python("page.py", cwd=tmp_path, timeout=600)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_flags_and_links_exist(page):
     known = {"help", "preset", "flagfile", *(name for options in write_flags.COMMANDS.values() for name in options)}

@@ -95,6 +95,30 @@ class Clock(Toy):
         return np.array([self.time], np.float32)
 
 
+class Levels(Toy):
+    """Pays its level for three steps. A new level begins with the next episode."""
+
+    length = 3
+
+    def __init__(self, level=0):
+        self.set_level(level)
+
+    def set_level(self, level):
+        self.next_level = level
+
+    def begin(self):
+        self.level = self.next_level
+
+    def see(self):
+        return np.float32([self.level + self.time / 4])
+
+    def pay(self, action):
+        return float(self.level)
+
+    def info(self):
+        return {"depth": self.time, "is_success": self.level > 0, "handle": lambda: None}
+
+
 class Reach(Toy):
     """Pays minus the squared distance to a point."""
 

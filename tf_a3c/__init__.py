@@ -5,10 +5,16 @@ The names in `__all__` are the whole public interface. Importing them does not l
 
 from tf_a3c import simulators
 from tf_a3c.errors import RunError, UsageError
-from tf_a3c.saving.trained_policy import load_policy
-from tf_a3c.training.train import train
+from tf_a3c.experience.records import Episode
+from tf_a3c.monitoring.callbacks import Callback, Evaluation, Run
+from tf_a3c.monitoring.playing import evaluate
+from tf_a3c.saving.trained_policy import Policy, load_policy
+from tf_a3c.training.train import Result, train
 from tf_a3c.version import VERSION as __version__
 
-__all__ = ["RunError", "UsageError", "__version__", "load_policy", "train"]
+__all__ = [
+    "Callback", "Episode", "Evaluation", "Policy", "Result", "Run", "RunError", "UsageError", "__version__", "evaluate",
+    "load_policy", "train",
+]  # fmt: skip
 
 simulators.register()

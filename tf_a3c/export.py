@@ -17,7 +17,7 @@ from tf_a3c.config.options import Settings as Given
 from tf_a3c.config.options import option, options_of
 from tf_a3c.config.values import choice, switch, text
 from tf_a3c.errors import RunError, UsageError, one_line
-from tf_a3c.saving import atomic, saved_policy
+from tf_a3c.saving import atomic, keras_models, saved_policy
 
 # Keras picks its parser by suffix, so each format has to have its own. The first that fits a name is its default.
 _SUFFIXES = {
@@ -26,13 +26,16 @@ _SUFFIXES = {
     "keras2": ".h5",
     "keras": ".keras",
     "litert": ".tflite",
+    "onnx": ".onnx",
     "saved_model": "",
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings(saved_policy.Source):
-    out: str | None = option(None, text, "A .h5, .weights.h5, .keras or .tflite file, or a folder for a SavedModel.")
+    out: str | None = option(
+        None, text, "A .h5, .weights.h5, .keras, .tflite or .onnx file, or a folder for a SavedModel."
+    )
     format: str | None = option(None, choice(*_SUFFIXES), f"{', '.join(_SUFFIXES)} (default: as --out ends).")
     overwrite: bool = option(False, switch, "Replace --out if it exists.")
 
@@ -83,10 +86,9 @@ def _destination(settings: Settings) -> tuple[Path, str]:
 
 def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path) -> float:
     from tf_a3c.exporting import comparison, formats
-    from tf_a3c.models import loaded_actor
 
     try:
-        run = formats.WRITERS[name](saved, loaded_actor.load_model(saved.path, saved.trusted), path)
+        run = formats.WRITERS[name](saved, keras_models.load(saved), path)
         gap = comparison.largest_gap(saved, run)
     except (UsageError, OSError):
         raise

@@ -1,5 +1,9 @@
 import json
+import os
+import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,6 +13,9 @@ import pytest
 from tests import toys
 from tests.helpers import ROOT, python
 from tf_a3c import export, load_policy
+from tf_a3c.envs import spaces
+from tf_a3c.envs.actions import ActionLayout
+from tf_a3c.envs.observations import is_categorical
 from tf_a3c.exporting import formats
 
 OUTS = ["a.h5", "a.weights.h5", "a.keras", "a.tflite", "served", "old.h5 --format=keras2"]
@@ -44,10 +51,65 @@ def test_every_format_matches_the_trainer_without_tf_a3c(train, pendulum_run, tm
     found = json.loads(result.stdout)
     assert len(set(expected["pixels"])) > 1 and np.ptp(expected["recurrent"]) > 0.01
     for kind, actions in expected.items():
-        assert set(found[kind]) == set(formats.WRITERS)
+        assert set(found[kind]) == set(formats.WRITERS) - {"onnx"}
         for name, outputs in found[kind].items():
             theirs = np.argmax(outputs, 1) if kind in ("discrete", "pixels") else outputs
             np.testing.assert_allclose(theirs, actions, atol=1e-4, err_msg=f"{kind} as {name}")
+
+
+_ONNXRUNTIME_ALONE = """
+import pickle, sys
+sys.modules.update(tensorflow=None, keras=None, tf_a3c=None)
+import numpy as np, onnxruntime
+onnxruntime.disable_telemetry_events()
+found = {}
+for kind, (size, steps) in pickle.load(open("inputs", "rb")).items():
+    session, found[kind] = onnxruntime.InferenceSession(f"{kind}.onnx"), []
+    state = [np.zeros((2, size), np.float32)] * (2 if size else 0)
+    for leaves in steps:
+        results = session.run(None, dict(zip([it.name for it in session.get_inputs()], [*leaves, *state], strict=True)))
+        state = results[len(results) - len(state):]
+        found[kind].append(results[: len(results) - len(state)])
+pickle.dump(found, open("outputs", "wb"))
+"""
+
+
+def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, tmp_path, capfd):
+    """TF_A3C_ONNX_PYTHON may name a Python that has no TensorFlow at all."""
+    brisk = {"max_steps": 1000, "actor_lr": 0.01}
+    sources = {
+        "continuous": pendulum_run.run_dir,
+        "discrete": train(toys.Match, max_steps=3000, deterministic=True).run_dir,
+        "nested": train(toys.Nested, **brisk).run_dir,
+        "recurrent": train("Pendulum-v1", lstm=True, lstm_size=8, **brisk).run_dir,
+        "image": ROOT / "pretrained" / "pong",
+    }
+    inputs, expected, layouts = {}, {}, {}
+    for kind, source in sources.items():
+        assert write(source, tmp_path / f"{kind}.onnx") == 0, capfd.readouterr().err
+        policy, steps, expected[kind] = load_policy(source), [], []
+        with policy.make_env() as env:
+            observation, layouts[kind] = env.reset(seed=0)[0], ActionLayout(env.action_space)
+            for _ in range(40):
+                leaves = [(spaces.pick(observation, path), leaf) for path, leaf in spaces.leaves(env.observation_space)]
+                steps.append([np.array([x, x], np.int32 if is_categorical(leaf) else np.float32) for x, leaf in leaves])
+                expected[kind].append(policy.act(observation))
+                observation, _, *ends, _ = env.step(expected[kind][-1])
+                observation = env.reset()[0] if any(ends) else observation
+        inputs[kind] = policy.description["state_size"], steps
+    assert capfd.readouterr().err == ""
+    (tmp_path / "inputs").write_bytes(pickle.dumps(inputs))
+    alone = os.environ.get("TF_A3C_ONNX_PYTHON", sys.executable)
+    subprocess.run([alone, "-c", _ONNXRUNTIME_ALONE], cwd=tmp_path, check=True)
+    for kind, steps in pickle.loads((tmp_path / "outputs").read_bytes()).items():
+        assert len(set(map(repr, expected[kind]))) > 1
+        for results, action in zip(steps, expected[kind], strict=True):
+            for result, (path, leaf) in zip(results, layouts[kind].leaves, strict=True):
+                theirs = result[1]
+                if not isinstance(leaf, gym.spaces.Box):
+                    counts, starts = spaces.categories(leaf)
+                    theirs = starts + [scores.argmax() for scores in np.split(theirs, np.cumsum(counts)[:-1])]
+                np.testing.assert_allclose(theirs, spaces.pick(action, path), atol=1e-4, err_msg=kind)
 
 
 def test_nested_spaces(train, tmp_path, capfd):
@@ -79,7 +141,7 @@ def test_a_file_that_acts_differently_is_not_kept(pendulum_run, tmp_path, monkey
     "arguments, words",
     [
         ("kept.keras", "--overwrite"),
-        ("a.onnx", "no format ends in .onnx"),
+        ("a.pt", "no format ends in .pt"),
         ("a.keras --format=h5", "ends in .h5"),
         ("a.weights.h5 --format=keras2", "ends in .h5"),
         ("best --overwrite", "a folder of other files"),

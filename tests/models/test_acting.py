@@ -106,13 +106,10 @@ def test_exports_act_as_the_trainer_does(case, tmp_path):
         observation = env.step(expected)[0]
 
 
-@pytest.mark.parametrize(
-    ("layer", "cause"),
-    [(keras.layers.Lambda(lambda x: x), "built-in layers"), (keras.layers.Reshape((1, 1)), "one vector")],
-)
-def test_a_network_that_could_not_be_exported_is_refused(layer, cause):
+def test_a_network_must_give_one_vector():
+    layer = keras.layers.Reshape((1, 1))
     the_plan = plan(toys.Match, network=lambda shape: keras.Sequential([keras.Input(shape), layer]))
-    with pytest.raises(UsageError, match=cause):
+    with pytest.raises(UsageError, match="one vector"):
         the_plan.algorithm.networks(the_plan.config, the_plan.task)
 
 

@@ -4,6 +4,7 @@ from gymnasium import spaces
 from tf_a3c.config.settings import Config
 from tf_a3c.core.progress import Metrics
 from tf_a3c.envs.actions import ActionLayout
+from tf_a3c.experience.records import Episode
 from tf_a3c.monitoring.diagnostics import Diagnostics
 
 HEALTHY = {"entropy": 0.5, "saturation": 0.1, "error_variance": 0.2, "return_variance": 1, "staleness": 2}
@@ -18,7 +19,7 @@ def warnings(statistics, returns):
     diagnostics, said = Diagnostics(Config(), ActionLayout(spaces.Box(-1, 1, (1,))), False, "Add --vtrace."), []
     for total in returns:
         sums = {name: 600 * value for name, value in {**HEALTHY, **statistics}.items()}
-        said += diagnostics.observe(Metrics([(0, 0, 0, 0, 1, total)] * 50, [], sums, 600), progress=0.5)
+        said += diagnostics.observe(Metrics([Episode(0, 0, 0, 0, 1, total, {})] * 50, [], sums, 600), progress=0.5)
     return said
 
 
@@ -33,9 +34,9 @@ def test_a_solved_task_or_healthy_statistics_give_none():
     everything = {name: value for fault in FAULTS.values() for name, value in fault.items()}
     assert warnings(everything, [5]) != []  # The control: these do count as faults.
     diagnostics = Diagnostics(Config(), ActionLayout(spaces.Box(-1, 1, (1,))), resumed=False)
-    diagnostics.observe(Metrics([(0, 0, 0, 0, 1, 5)] * 50), 0)
+    diagnostics.observe(Metrics([Episode(0, 0, 0, 0, 1, 5, {})] * 50), 0)
     sums = {name: 2000 * value for name, value in {**HEALTHY, **everything}.items()}
-    assert diagnostics.observe(Metrics([(0, 0, 0, 0, 1, 100)] * 50, [], sums, 2000), 0.5) == []
+    assert diagnostics.observe(Metrics([Episode(0, 0, 0, 0, 1, 100, {})] * 50, [], sums, 2000), 0.5) == []
     assert warnings({}, [5, 5, 5, 5]) == []
 
 
@@ -49,7 +50,9 @@ def story(returns, statistics=lambda total: {}, resumed=False):
     diagnostics, said = Diagnostics(Config(), ActionLayout(spaces.Discrete(2)), resumed), []
     for part, total in enumerate(returns, 1):
         sums = {name: 100 * value for name, value in {**HEALTHY, **statistics(total)}.items()}
-        said += diagnostics.observe(Metrics([(0, 0, 0, 0, 1, total)] * 50, [], sums, 100), part / len(returns))
+        said += diagnostics.observe(
+            Metrics([Episode(0, 0, 0, 0, 1, total, {})] * 50, [], sums, 100), part / len(returns)
+        )
     return [line.split(":")[0] for line in said]
 
 

@@ -53,6 +53,21 @@ def test_a_resumed_run_on_ray_equals_a_straight_one_on_threads(train, cluster):
     np.testing.assert_array_equal(last_weights(stopped), last_weights(straight))
 
 
+def test_callbacks_steer_as_on_threads(train, cluster):
+    class Steer(tf_a3c.Callback):
+        def on_start(self, run):
+            run.call_envs("set_level", 1)
+
+        def on_episode(self, run, episode):
+            run.call_envs("set_level", episode.number % 4 + episode.info["depth"])
+            run.set(entropy_beta=episode.number / 100)
+
+    flags = {**RAY, "workers": 1, "deterministic": True, "max_steps": 100, "callbacks": [Steer()]}
+    there, here = (train(toys.Levels, **{**flags, "runtime": runtime}).run_dir for runtime in ("ray", "threads"))
+    assert rows(there)[0]["return"] == 3 and len({row["return"] for row in rows(there)}) > 2
+    np.testing.assert_array_equal(last_weights(there), last_weights(here))
+
+
 def test_others_go_on_while_one_resets(train, cluster, tmp_path):
     result = train(SlowReset, env_kwargs={"signal_file": str(tmp_path / "go")}, max_steps=1500, **RAY)
     assert {row["worker"] for row in rows(result.run_dir)[:300]} == {0}

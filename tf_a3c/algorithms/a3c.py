@@ -61,13 +61,14 @@ def n_step(
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """The targets R, the advantages R − V(s; θ′v), and anything to log."""
     steps, logged = (rollout.rewards, rollout.discounts, tf.cast(rollout.truncated, tf.float32)), {}
+    lambda_ = actor_critic.gae_lambda(flags, rollout.discounts)
     if flags.vtrace:
         behaviour = Distribution(local.task.actions, rollout.outputs, rollout.masks)
         ratios = tf.exp(log_probs - behaviour.log_prob(rollout.actions))
-        targets, advantages = returns.vtrace(*steps, values, next_values, ratios, flags.gae_lambda)
+        targets, advantages = returns.vtrace(*steps, values, next_values, ratios, lambda_)
         logged["vtrace_weight"] = tf.reduce_mean(tf.minimum(ratios, 1.0))
     else:  # R ← r + γR, from V(s; θ′v) at the rollout's end
-        targets = returns.lambda_returns(*steps, next_values, flags.gae_lambda)
+        targets = returns.lambda_returns(*steps, next_values, lambda_)
         advantages = targets - values
     advantages = actor_critic.scale_advantages(flags, local, advantages, rollout.rewards)
     return returns.if_live(rollout.live, targets, values), returns.if_live(rollout.live, advantages, 0.0), logged
@@ -82,14 +83,8 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
     """docs/algorithms.md gives the reasons."""
     if traits.images:  # Atari's rewards are clipped, which gives its advantages a scale.
         return {"normalize_advantages": False} if traits.atari else {"max_kl": 0.01}
-    values = actor_critic.discounts(flags, traits) | {"normalize_critic": True, "actor_lr": 2e-3, "max_kl": 0.01}
-    values.update(critic_lr=5e-3, gae_lambda=0.95)
-    if traits.continuous:
-        values.update(entropy_beta=0.0, initial_std=0.5, std_speed=1.0)
-    else:
-        values["entropy_beta"] = 0.003
-    if actor_critic.is_brief(traits):  # Short returns give cleaner gradients, which bear bolder steps.
-        values.update(gae_lambda=0.8, initial_std=0.8, max_kl=0.02, momentum=0.0)
+    values = actor_critic.horizon(flags, traits) | {"normalize_critic": True, "actor_lr": 1.5e-3, "critic_lr": 4e-3}
+    values.update(max_kl=traits.action_size / 100, std_speed=3.0, entropy_beta=actor_critic.entropy_beta(traits, 0.003))
     if flags.lstm:
         values["hidden_sizes"] = (64,)
     if flags.stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.

@@ -1,7 +1,6 @@
 """What on-policy actor-critics share: their flags, a policy and a state value as heads, and what they log."""
 
 import dataclasses
-import math
 
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import Needs, Settings, option
@@ -19,14 +18,18 @@ from tf_a3c.models.local_networks import LocalNetworks
 
 _GAUSSIAN = Needs("continuous actions", lambda flags, traits: traits.continuous)
 _NO_NOISE = Needs("a run without --noisy", lambda flags, traits: not flags.noisy)
+_OWN_LAMBDA = Needs("a run with --nofit_lambda", lambda flags, traits: not flags.fit_lambda)
 
 
 @dataclasses.dataclass(frozen=True)
 class ActorCriticFlags(RecurrentFlags, CriticFlags):
-    gae_lambda: float = option(0.9, FRACTION, "λ of GAE; 1 gives the paper's n-step return.")
-    entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", _NO_NOISE)
+    gae_lambda: float = option(
+        0.9, FRACTION, "λ of GAE; 1 gives the paper's n-step return.", _OWN_LAMBDA, steerable=True
+    )
+    fit_lambda: bool = option(False, switch, "λ follows the discount, as 1 − √(1 − γ).", unless="gae_lambda")
+    entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", _NO_NOISE, steerable=True)
     saturation_weight: float = option(0.003, real(0), "Weight of the penalty on means stuck at a bound.", _GAUSSIAN)
-    value_weight: float = option(0.5, POSITIVE, "Weight of the critic's squared error.")
+    value_weight: float = option(0.5, POSITIVE, "Weight of the critic's squared error.", steerable=True)
     normalize_advantages: bool = option(True, switch, "Standardise each rollout's advantages.")
     normalize_critic: bool = option(False, switch, "Layer-normalise the last of the critic's dense layers.", fixed=True)
     initial_std: float = option(
@@ -37,32 +40,41 @@ class ActorCriticFlags(RecurrentFlags, CriticFlags):
     eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.")
     max_kl: float = option(
         0.0, real(0), "The actor's rate is lowered until a rollout's policy is within this KL of the next; 0 never.",
-        unless="actor_lr",
+        unless="actor_lr", steerable=True,
     )  # fmt: skip
     initial_gamma: float | None = option(
-        None, real(0, 1, below=True), "The discount starts here, and reaches --gamma halfway.", unless="gamma"
+        None, real(0, 1, below=True), "The discount starts here, and grows to --gamma.", unless="gamma"
     )
 
-    def discount(self, progress: float) -> float:
-        """The horizon 1 / (1 − γ) grows geometrically: a short one learns fast, and a long one ends better."""
+    def discount(self, progress: float, terminates: bool) -> float:
+        """The horizon 1 / (1 − γ) grows geometrically: a short one learns fast, and a long one ends better.
+
+        A fall or a goal comes long after what led to it, so where episodes terminate it is half a run ahead.
+        """
         if self.initial_gamma is None:
             return self.gamma
-        share = min(1.0, 2 * progress)
+        share = min(1.0, progress + 0.5 * terminates)
         return 1 - (1 - self.initial_gamma) ** (1 - share) * (1 - self.gamma) ** share
 
 
-def is_brief(traits: TaskTraits) -> bool:
-    """Continuous control in short episodes, where rewards cannot come late and short returns are less noisy."""
-    return traits.continuous and (traits.time_limit or math.inf) <= 250
+def gae_lambda(flags: ActorCriticFlags, discounts: Tensor) -> Tensor:
+    """With --fit_lambda, returns sum about the square root of the horizon's steps before they trust the critic."""
+    if not flags.fit_lambda:
+        return flags.gae_lambda
+    return 1 - tf.sqrt(1 - tf.reduce_max(tf.where(discounts < 1, discounts, 0.0)))  # Idle rows have 1.
 
 
-def discounts(flags: ActorCriticFlags, traits: TaskTraits) -> Settings:
-    """The horizon ends at half the time limit at most, since a longer one adds only noise."""
+def horizon(flags: ActorCriticFlags, traits: TaskTraits) -> Settings:
+    """It ends at half the time limit at most, since a longer one adds only noise."""
     first, last = 0.96 if traits.continuous else 0.99, min(1 - 2 / (traits.time_limit or 400), 0.998)
-    if is_brief(traits):
-        last = min(last, 0.975)
     grows = flags.anneal_lr and last > first  # --noanneal_lr is how people ask for a run that ignores its budget.
-    return {"gamma": round(max(first, last), 4), "initial_gamma": first if grows else None}
+    values = {"gamma": round(max(first, last), 4), "initial_gamma": first if grows else None}
+    return values | {"fit_lambda": flags.gamma < 1}
+
+
+def entropy_beta(traits: TaskTraits, discrete: float) -> float:
+    """It keeps σ from collapsing. Entropy is a sum over an action's numbers, while advantages have one size."""
+    return float(f"{0.02 / traits.action_size:.2g}") if traits.continuous else discrete
 
 
 def limit_kl(worker: Worker, acted: Snapshot, updated: Snapshot, rollout: Rollout) -> None:

@@ -23,7 +23,8 @@ def learn(flags: QFlags, local: LocalNetworks, rollout: Rollout, next_values: Te
     targets = returns.lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)  # [T, B]
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        values = q_learning.value_of(local.action_values(local.see(rollout.observations)), rollout.actions[..., 0])
+        features = local.see(rollout.observations, training=True)
+        values = q_learning.value_of(local.action_values(features), rollout.actions[..., 0])
         targets = returns.if_live(rollout.live, targets, tf.stop_gradient(values))
         loss = local.total(q_learning.huber((targets - values) / local.return_std, flags.huber_delta))
     return Learned(local.gradient(tape, loss), targets, {"value_loss": loss, "value": tf.reduce_mean(values)})

@@ -49,7 +49,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Transitions) -> Learned:
 
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        features = local.see(batch.observations)  # [N, F]
+        features = local.see(batch.observations, training=True)  # [N, F]
         values = local.value(features, batch.actions)  # Q(s, a), [N]
         errors = (targets - values) / local.return_std
         value_loss = local.total(batch.weights * huber(errors, flags.huber_delta))

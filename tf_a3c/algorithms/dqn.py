@@ -43,7 +43,8 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Transitions) -> Learned:
     targets = batch.rewards + batch.discounts * best  # [N]
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        values = q_learning.value_of(local.action_values(local.see(batch.observations), noise), batch.actions[:, 0])
+        features = local.see(batch.observations, training=True)
+        values = q_learning.value_of(local.action_values(features, noise), batch.actions[:, 0])
         errors = (targets - values) / local.return_std
         loss = local.total(batch.weights * q_learning.huber(errors, flags.huber_delta))
     return Learned(local.gradient(tape, loss), targets, {"value_loss": loss, "value": tf.reduce_mean(values)}, errors)

@@ -8,6 +8,7 @@ around the weights that its update starts from, and an importance weight covers 
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from tf_a3c.algorithms import actor_critic, returns
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import Settings, option
 from tf_a3c.config.settings import BatchFlags
-from tf_a3c.config.values import count, real
+from tf_a3c.config.values import count, real, switch
 from tf_a3c.core.algorithm import Algorithm, Learned
 from tf_a3c.core.worker import Worker
 from tf_a3c.experience.records import Rollout
@@ -31,7 +32,10 @@ LARGEST_WEIGHT = 2.0
 @dataclasses.dataclass(frozen=True)
 class Flags(BatchFlags, actor_critic.ActorCriticFlags):
     epochs: int = option(10, count(1, 1000), "Passes over each rollout.")
-    clip_range: float = option(0.2, real(0, 1, above=True), "ε: the probability ratio is clipped to 1 ± ε.")
+    refresh_advantages: bool = option(True, switch, "Compute advantages again for each epoch, with the newest critic.")
+    clip_range: float = option(
+        0.2, real(0, 1, above=True), "ε: the probability ratio is clipped to 1 ± ε.", steerable=True
+    )
 
     @property
     def sequence_length(self) -> int:
@@ -59,29 +63,34 @@ class Sequences(NamedTuple):
 def step(worker: Worker[Flags, Sequences]) -> None:
     snapshot = worker.pull()
     rollout = worker.collect(snapshot)
-    flags, (updates, size) = worker.flags, minibatches(worker.flags)
-    epochs = [worker.rng.permutation(flags.sequences)[: updates // flags.epochs * size] for _ in range(flags.epochs)]
-    updated = worker.update(rollout, np.reshape(epochs, (updates, size)))  # `prepare`, then `gradient` for each row
+    flags, shape = worker.flags, minibatches(worker.flags)
+    epochs = [worker.rng.permutation(flags.sequences)[: math.prod(shape) // flags.epochs] for _ in range(flags.epochs)]
+    updated = worker.update(rollout, np.reshape(epochs, shape))  # For each pass `prepare`, then `gradient` for each row
     actor_critic.limit_kl(worker, snapshot, updated, rollout)
 
 
-def minibatches(flags: Flags) -> tuple[int, int]:
-    """How many in all epochs, and the sequences in each."""
+def minibatches(flags: Flags) -> tuple[int, int, int]:
+    """Passes with the same advantages, the minibatches in one, and the sequences in each."""
     size = min(max(1, flags.batch_size // flags.sequence_length), flags.sequences)
-    return flags.epochs * (flags.sequences // size), size
+    passes = flags.epochs if flags.refresh_advantages else 1
+    return passes, flags.epochs // passes * (flags.sequences // size), size
 
 
 def prepare(flags: Flags, local: LocalNetworks, rollout: Rollout) -> Sequences:
-    """Fixes π_old, the targets and the advantages for all epochs. Each tensor is [T, B, ...]."""
+    """π_old, the targets and the advantages. Each tensor is [T, B, ...]."""
     features, states = local.recur(local.see(rollout.observations), rollout.starts, rollout.recurrent_state)
     next_values = local.value(local.next_features(rollout, features, states))
     truncated = tf.cast(rollout.truncated, tf.float32)
-    targets = returns.lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, flags.gae_lambda)
+    lambda_ = actor_critic.gae_lambda(flags, rollout.discounts)
+    targets = returns.lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)
     values = local.value(features)
     advantages = actor_critic.scale_advantages(flags, local, targets - values, rollout.rewards)
     targets, advantages = returns.if_live(rollout.live, targets, values), returns.if_live(rollout.live, advantages, 0.0)
 
-    log_probs = local.policy(features, rollout.masks).log_prob(rollout.actions)
+    old = local.initial  # π_old stays that of the first pass.
+    if flags.refresh_advantages:
+        features, _ = old.recur(old.see(rollout.observations), rollout.starts, rollout.recurrent_state)
+    log_probs = old.policy(features, rollout.masks).log_prob(rollout.actions)
     behaviour = Distribution(local.task.actions, rollout.outputs, rollout.masks).log_prob(rollout.actions)
     advantages *= tf.exp(tf.minimum(log_probs - behaviour, np.log(LARGEST_WEIGHT)))
 
@@ -103,7 +112,7 @@ def gradient(flags: Flags, local: LocalNetworks, minibatch: Sequences) -> Learne
     batch = Sequences(*map(_swap, minibatch))  # [L, N, ...]
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        features, _ = local.recur(local.see(batch.observations), batch.starts, batch.recurrent_states[0])
+        features, _ = local.recur(local.see(batch.observations, training=True), batch.starts, batch.recurrent_states[0])
         policy, values = local.policy(features, batch.masks), local.value(features)
         log_ratios = tf.minimum(policy.log_prob(batch.actions) - batch.log_probs, 20.0)  # exp must stay finite.
         ratios = tf.exp(log_ratios)  # r(θ)
@@ -134,11 +143,12 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
     workers = 8 if traits.slow and not traits.images else 2
     values: Settings = {"workers": workers, "take_turns": False, "gae_lambda": 0.95, "momentum": 0.9}
     if traits.images:
-        return values | {"t_max": 128, "epochs": 3, "batch_size": 256, "clip_range": 0.1, "max_grad_norm": 0.5}
-    values |= actor_critic.discounts(flags, traits) | {
-        "t_max": 256, "batch_size": 128, "actor_lr": 5e-4, "critic_lr": 1e-3, "max_kl": 0.06, "optimizer_decay": 0.999,
+        values.update(t_max=128, epochs=3, batch_size=256, refresh_advantages=False)
+        return values | {"clip_range": 0.1, "max_grad_norm": 0.5}
+    values |= actor_critic.horizon(flags, traits) | {
+        "t_max": 256, "batch_size": 128, "actor_lr": 5e-4, "critic_lr": 1e-3, "optimizer_decay": 0.999,
         "optimizer_epsilon": 1e-5, "normalize_critic": True, "activation": "tanh", "initial_std": 0.6, "std_speed": 1.0,
-        "entropy_beta": 0.0 if traits.continuous else 0.01,
+        "entropy_beta": actor_critic.entropy_beta(traits, 0.01),
     }  # fmt: skip
     if traits.unbatched:
         values.update(batch_size=64)

@@ -19,7 +19,6 @@ DEFAULT = a3c.A3C.name
 _DOCUMENTED_TASKS = {
     "": TaskTraits(discrete_dims=1, time_limit=500),
     " on a Box": TaskTraits(continuous_dims=1, time_limit=500),
-    " on a Box with short episodes": TaskTraits(continuous_dims=1, time_limit=200),
 }
 _NAME_OR_RECORD = values.parser(lambda value: value if isinstance(value, Algorithm) else values.text(value))
 OPTIONS = {name: it for algorithm in _RECORDS for name, it in options_of(algorithm.flags).items()}

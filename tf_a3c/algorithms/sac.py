@@ -38,8 +38,10 @@ _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.
 @dataclasses.dataclass(frozen=True)
 class Flags(ReplayFlags, PolyakFlags, CriticFlags):
     initial_temperature: float = option(0.2, POSITIVE, "The first α, in units of the rewards' spread.")
-    temperature_lr: float = option(1e-3, POSITIVE, "Learning rate of log α.")
-    target_entropy: float = option(-1.0, real(), "The entropy that α aims for, for each number in an action.")
+    temperature_lr: float = option(1e-3, POSITIVE, "Learning rate of log α.", steerable=True)
+    target_entropy: float = option(
+        -1.0, real(), "The entropy that α aims for, for each number in an action.", steerable=True
+    )
     max_updates_per_step: float = option(
         20.0, real(0, 1000), "While simulators compute, further updates fill the wait, up to this many a step.", _SLOW
     )
@@ -92,7 +94,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
 
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        features = local.see(batch.observations)  # [N, F]
+        features = local.see(batch.observations, training=True)  # [N, F]
         values = tf.stack([local.value(features, batch.actions, critic) for critic in CRITICS])  # [2, N]
         value_loss = local.total(tf.square((targets - values) / std))  # J_Q, equation 5
 

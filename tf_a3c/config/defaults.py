@@ -37,6 +37,10 @@ class TaskTraits:
     def continuous(self) -> bool:
         return self.continuous_dims > 0
 
+    @property
+    def action_size(self) -> int:
+        return self.continuous_dims + self.discrete_dims
+
 
 def resolve(
     flags: type[F], own_defaults: Callable[[F, TaskTraits], Mapping[str, object]],

@@ -35,6 +35,7 @@ class Option:
     needs: Needs | None = None
     fixed: bool = False  # It decides the shape or meaning of the weights, so a resume cannot change it.
     unless: str = ""  # A user who gives that flag has taken charge, so this one keeps its plain default.
+    steerable: bool = False  # A callback may change it. In a traced loss it is a tensor.
     shown: str | None = None  # What --help gives as the default, where that depends on the run.
 
     @property
@@ -46,10 +47,11 @@ Options = Mapping[str, Option]
 
 
 def option(
-    default: object, parse: values.Parser, help: str, needs: Needs | None = None, fixed: bool = False, unless: str = ""
-) -> Any:
+    default: object, parse: values.Parser, help: str, needs: Needs | None = None, fixed: bool = False, unless: str = "",
+    steerable: bool = False,
+) -> Any:  # fmt: skip
     """Declares a flag, as a field of a frozen dataclass."""
-    metadata = {"option": Option(default, parse, help, needs, fixed, unless)}
+    metadata = {"option": Option(default, parse, help, needs, fixed, unless, steerable)}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 

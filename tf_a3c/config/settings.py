@@ -11,7 +11,19 @@ import numpy as np
 from absl import flags as absl_flags
 
 from tf_a3c.config.options import Needs, Settings, define, option, options_of
-from tf_a3c.config.values import choice, count, environment, json_object, listed, real, switch, text, text_or_function
+from tf_a3c.config.values import (
+    as_text,
+    choice,
+    count,
+    environment,
+    info_keys,
+    keywords,
+    listed,
+    real,
+    switch,
+    text,
+    text_or_function,
+)
 from tf_a3c.errors import UsageError
 
 MAX_ENVIRONMENTS = 16_384
@@ -25,6 +37,8 @@ _ADAM = Needs("--optimizer=adam", lambda flags, traits: flags.optimizer == "adam
 _RMSPROP = Needs("--optimizer=rmsprop", lambda flags, traits: flags.optimizer == "rmsprop")
 _INIT_FROM = Needs("--init_from with Keras 2 weights", lambda flags, traits: flags.init_from)
 _RAY = Needs("--runtime=ray", lambda flags, traits: flags.runtime == "ray")
+_EVALUATES = Needs("--eval_episodes above 0", lambda flags, traits: flags.eval_episodes)
+_OWN_NETWORK = Needs("your own --network", lambda flags, traits: flags.has_own_network)
 _LSTM = Needs("--lstm", lambda flags, traits: flags.lstm)
 _NOISY = Needs("--noisy", lambda flags, traits: flags.noisy)
 
@@ -34,7 +48,7 @@ class EnvSettings:
     """All that it takes to build the environment again. Exports carry these in policy.json."""
 
     env: str | Callable = option(None, environment, "A Gymnasium id, module:Id, or module:function.")
-    env_kwargs: Settings = option({}, json_object, "A JSON object, passed to the environment.")
+    env_kwargs: Settings = option({}, keywords, "A JSON object, passed to the environment.")
     wrappers: tuple[str | Callable, ...] = option(
         (), listed(text_or_function, longest=32), "Wrappers as module:Name, comma-separated, innermost first."
     )
@@ -79,13 +93,21 @@ class Config(EnvSettings):
     network: str | Callable = option(
         "mlp", text_or_function, "mlp, nips, nature, small, or your own module:function.", fixed=True
     )
+    training_mode: bool = option(
+        True, switch, "Its regularisers, dropout and batch statistics act in the loss.", _OWN_NETWORK, fixed=True
+    )
     hidden_sizes: tuple[int, ...] = option((64, 64), _LAYERS, "Dense layers of actor and critic, as 64,64.", fixed=True)
     activation: str = option("relu", choice("relu", "tanh", "elu"), "Activation of those dense layers.", fixed=True)
     bfloat16: bool = option(True, switch, "Differentiate convolutions in bfloat16, if the CPU has it.", _IMAGES)
 
     # The shared optimizer.
     optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.", fixed=True)
-    actor_lr: float = option(1e-3, POSITIVE, "Learning rate of the actor or Q-network, and of shared layers.")
+    actor_lr: float = option(
+        1e-3, POSITIVE, "Learning rate of the actor or Q-network, and of shared layers.", steerable=True
+    )
+    actor_warmup: int = option(
+        0, count(0), "Steps over which that rate rises from 0, so that a fresh critic cannot wreck a trained actor."
+    )
     anneal_lr: bool = option(True, switch, "Lower the rates linearly to 0 over the run's budget.")
     momentum: float = option(0.5, real(0, 1, below=True), "Adam's β₁.", _ADAM)
     centered: bool = option(False, switch, "Centre RMSProp's statistics, as DQN does.", _RMSPROP, fixed=True)
@@ -119,6 +141,15 @@ class Config(EnvSettings):
 
     # Evaluation.
     eval_episodes: int = option(20, count(0, 10_000), "Episodes per evaluation; 0 turns evaluation off.")
+    eval_env: str | Callable | None = option(
+        None, environment, "Evaluate on this environment, which has the same spaces.", _EVALUATES
+    )
+    eval_env_kwargs: Settings | None = option(
+        None, keywords, "Its arguments. Without --eval_env, they are laid over --env_kwargs.", _EVALUATES
+    )
+    info_keys: tuple[str, ...] | None = option(
+        None, info_keys, "Numbers in an episode's last info, as a,b, for the tables, plots and TensorBoard."
+    )
     eval_share: float = option(0.2, real(0, 1, above=True), "Evaluation steps for each training step.")
     eval_max_steps: int = option(10_000, count(), "An evaluation episode is cut at this length.")
     eval_stuck_steps: int = option(0, count(0), "It is also cut after this many identical actions in a row; 0 never.")
@@ -126,7 +157,7 @@ class Config(EnvSettings):
     # Files and the terminal.
     run_dir: str | None = option(None, text, "The run's folder (default: a new one under runs/).")
     resume: bool = option(False, switch, "Continue the run in --run_dir, or start it if there is none.")
-    init_from: str | None = option(None, text, "Start from the weights in a run folder or an .h5 file.")
+    init_from: str | None = option(None, text, "Start from the weights in a run folder, or an .h5 or .keras file.")
     old_heads: str | None = option(
         None, choice("mean,std", "std,mean", "mean"), "A Keras 2 actor's last layers (default: mean,std).", _INIT_FROM
     )
@@ -143,12 +174,16 @@ class Config(EnvSettings):
     lstm, lstm_size, noisy, noise_kind, noise_scale = False, 64, False, "independent", 1.0
     eval_sample, eval_epsilon, save_replay, her = False, 0.0, False, False
 
-    def discount(self, progress: float) -> float:
+    def discount(self, progress: float, terminates: bool) -> float:
         return self.gamma
 
     def learning_rewards(self, rewards: np.ndarray) -> np.ndarray:
         rewards = (rewards + self.reward_shift) * self.reward_scale
         return (np.clip(rewards, -1, 1) if self.clip_rewards else rewards).astype(np.float32)
+
+    @property
+    def has_own_network(self) -> bool:
+        return not isinstance(self.network, str) or ":" in self.network
 
     @property
     def on_one_thread(self) -> bool:
@@ -167,7 +202,7 @@ class Config(EnvSettings):
 
 @dataclasses.dataclass(frozen=True)
 class CriticFlags(Config):
-    critic_lr: float = option(2e-3, POSITIVE, "Learning rate of the critic.")
+    critic_lr: float = option(2e-3, POSITIVE, "Learning rate of the critic.", steerable=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,6 +235,12 @@ ENV_OPTIONS = options_of(EnvSettings)
 def env_settings(values: Settings) -> EnvSettings:
     """The environment's share of some settings."""
     return EnvSettings(**{name: value for name, value in values.items() if name in ENV_OPTIONS})
+
+
+def on_another_env(settings: EnvSettings, env: str | Callable | None, env_kwargs: Settings | None) -> EnvSettings:
+    """The same wrappers and preprocessing. Another environment does not inherit this one's arguments."""
+    inherited = settings.env_kwargs if env is None or as_text(env) == as_text(settings.env) else {}
+    return dataclasses.replace(settings, env=env or settings.env, env_kwargs=inherited | (env_kwargs or {}))
 
 
 # Settings that are each fine alone: their names, what must hold of them, and what to say if it does not.

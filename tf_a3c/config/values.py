@@ -5,10 +5,12 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from absl import flags
+
+_PLACEHOLDER = "<Python object: "
 
 
 class Parser(flags.ArgumentParser):
@@ -146,10 +148,49 @@ def json_object(value: object) -> dict[str, object]:
     return parsed
 
 
+@parser
+def keywords(value: object) -> dict[str, object]:
+    """A JSON object; or from Python any arguments, of which the files keep only a placeholder."""
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return dict(value)
+    return json_object(value)
+
+
+@parser
+def info_keys(value: object) -> tuple[str, ...]:
+    keys = listed(text, longest=64)(value)
+    taken = {"episode", "worker", "steps", "seconds", "length", "return"}  # The columns of episodes.csv.
+    for key in keys:
+        if not re.fullmatch(r"\w[\w./-]{0,99}", key):
+            raise ValueError(f"{key[:40]!r} cannot name a column; use letters, digits and _ . / -")
+        if key.lower() in taken:
+            raise ValueError(f"there is already a column {key!r}; give that entry another name")
+        taken.add(key.lower())
+    return keys
+
+
+def with_placeholders(arguments: Mapping[str, object]) -> dict[str, object]:
+    """What JSON cannot hold is only named."""
+
+    def stored(value: object) -> object:
+        try:
+            json.dumps(value)
+        except (ValueError, TypeError, RecursionError):
+            return f"{_PLACEHOLDER}{type(value).__name__}>"
+        return value
+
+    return {name: stored(value) for name, value in arguments.items()}
+
+
+def placeholders(arguments: Mapping[str, object]) -> list[str]:
+    """The names of the arguments that stand for Python objects."""
+    return [name for name, value in arguments.items() if isinstance(value, str) and value.startswith(_PLACEHOLDER)]
+
+
 def as_text(value: object) -> str:
     """The inverse of the parsers. A function that cannot be imported again is named in angle brackets."""
     if isinstance(value, bool | dict):
-        return json.dumps(value)
+        return json.dumps(with_placeholders(value) if isinstance(value, dict) else value)
     if isinstance(value, tuple):
         return ",".join(as_text(item) for item in value)
     if callable(value):

@@ -58,7 +58,7 @@ class Algorithm(Generic[F, B]):
     target: Callable[[F], HardCopy | Polyak] | None = None
     replay: Callable[[F, Task, np.random.Generator], ReplayBuffer] | None = None
     # For `Worker.update`: the shape of its rows, so that it is compiled before training; and what it does first.
-    minibatches: Callable[[F], tuple[int, int]] | None = None
+    minibatches: Callable[[F], tuple[int, ...]] | None = None
     prepare: Callable[..., B] | None = None
     staleness_advice: Callable[[F], str] = lambda flags: ""  # For very stale gradients; none if they do no harm.
 

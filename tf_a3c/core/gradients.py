@@ -1,10 +1,13 @@
 """Compiles an algorithm's gradient once, and carries NumPy batches into it."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from tf_a3c.config.options import options_of
+from tf_a3c.config.settings import Config
 from tf_a3c.core.algorithm import Algorithm, Learned
 from tf_a3c.experience.moments import UNSCALED, Moments, guess_returns, widened
 from tf_a3c.experience.records import Snapshot
@@ -13,6 +16,7 @@ from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
 
 _MOST_PRODUCTS_FOR_XLA = 3e7  # Weights × batch.
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Gradient(NamedTuple):
@@ -29,10 +33,24 @@ class Traced:
         self.algorithm, self.networks, self.flags = algorithm, networks, networks.config
         self.spec = algorithm.batch_spec(self.flags, networks)
         self._names: list[str] = []
+        self._steerable = {
+            name: getattr(self.flags, name) for name, it in options_of(type(self.flags)).items() if it.steerable
+        }
 
     def suits_xla(self, rows: int) -> bool:
         """It fuses a small network's many tiny operations, but its convolutions and large products are slower."""
         return self.networks.plain and self.networks.layout.size * rows < _MOST_PRODUCTS_FOR_XLA
+
+    def numbers(
+        self, scaling: np.ndarray, version: int = 0, changed_flags: dict[str, float] | None = None
+    ) -> np.ndarray:
+        """The scalars as one argument: the returns' scaling, a seed for dropout, and the flags that may change."""
+        seed = (self.flags.seed + version) % _EXACT_IN_FLOAT32
+        return np.array([*scaling.tolist(), seed, *(self._steerable | (changed_flags or {})).values()], np.float32)
+
+    def unpack(self, numbers: Tensor) -> tuple[Tensor, Tensor, Config]:
+        steered = dict(zip(self._steerable, tf.unstack(numbers[3:])))
+        return numbers[:2], tf.cast(numbers[2], tf.int32), dataclasses.replace(self.flags, **steered)
 
     def arrays(self, batch: tuple) -> list[np.ndarray]:
         """Each argument costs time, so the empty ones are not passed."""
@@ -66,7 +84,8 @@ class CompiledGradient(Traced):
 
     def __init__(self, algorithm: Algorithm, networks: Networks) -> None:
         super().__init__(algorithm, networks)
-        parameters = [networks.get_weights(), np.ones(2, np.float32)] * (2 if algorithm.target else 1)
+        weights, returns = networks.get_weights(), np.ones(2, np.float32)
+        parameters = [weights, self.numbers(returns), *[weights, returns] * bool(algorithm.target)]
         example = [np.ones((2, *networks.task.observations.shape), np.float32), *parameters, *self.arrays(self.spec)]
         xla = self.suits_xla(self.spec.rewards.size)  # type: ignore[attr-defined]
         self._compiled = Compiled(self._trace, specs_like(*example), networks.large, xla, eager=self.flags.eager)
@@ -78,14 +97,15 @@ class CompiledGradient(Traced):
         if self.lacks_scale(snapshot):
             return Gradient(None, np.zeros(0), {}, guess_returns(rewards, discounts))
         scaling = self.return_scaling(snapshot, rewards)
-        parameters = [snapshot.observation_scaling, snapshot.weights, scaling, *(snapshot.target or ())]
+        numbers = self.numbers(scaling, snapshot.version, snapshot.changed_flags)
+        parameters = [snapshot.observation_scaling, snapshot.weights, numbers, *(snapshot.target or ())]
         flat, figures = self._compiled(*parameters, *self.arrays(batch))
         return self.read(flat, figures, scaling, rewards.size)
 
-    def _trace(self, scaling: Tensor, *tensors: Tensor) -> list[Tensor]:
-        rest = iter(tensors)
-        local = LocalNetworks(self.networks, next(rest), scaling, next(rest), learning=True)
+    def _trace(self, scaling: Tensor, weights: Tensor, numbers: Tensor, *tensors: Tensor) -> list[Tensor]:
+        rest, (returns, seed, flags) = iter(tensors), self.unpack(numbers)
+        local = LocalNetworks(self.networks, weights, scaling, returns, learning=True, seed=seed)
         if self.algorithm.target:
             local.target = LocalNetworks(self.networks, next(rest), scaling, next(rest), learning=True)
-        learned = self.algorithm.gradient(self.flags, local, self.batch(rest))
+        learned = self.algorithm.gradient(flags, local, self.batch(rest))
         return [learned.gradient, tf.concat([self.figures(local, learned), learned.errors], 0)]

@@ -3,12 +3,15 @@
 import dataclasses
 import math
 import threading
+from typing import Any
 
 import numpy as np
 
 from tf_a3c.core.algorithm import Algorithm, HardCopy, Polyak
 from tf_a3c.core.progress import Metrics, Progress
+from tf_a3c.core.steering import Steering
 from tf_a3c.core.updates import CompiledUpdates
+from tf_a3c.envs.calls import EnvCall
 from tf_a3c.errors import RunError, UsageError
 from tf_a3c.experience import moments
 from tf_a3c.experience.moments import Moments
@@ -33,6 +36,7 @@ class ParameterServer:
         self._target_rule = algorithm.target(self._config) if algorithm.target else None
         self._target: list[np.ndarray] | None = None
         self._actor_scale = 1.0  # The share of its rate that --max_kl leaves the actor.
+        self.steering = Steering(self._config)
         self._publish(networks.get_weights())
 
     def pull(self) -> Snapshot:
@@ -72,10 +76,26 @@ class ParameterServer:
                 self._record(Report(report.worker, observation_moments=report.observation_moments), guess)
                 report.observation_moments = None
             learned, target = self._updates(self._snapshot, batch, rows, self._rates())
-            report.statistics, report.updates = learned.statistics, len(rows)
+            report.statistics, report.updates = learned.statistics, rows[..., 0].size
             self._refuse_non_finite(report)
-            returns, rescaling = self._merge_returns(learned.return_moments, len(rows))
+            returns, rescaling = self._merge_returns(learned.return_moments, report.updates)
             return self._record(report, returns, self.optimizer.rescale(rescaling), target)
+
+    def env_calls(self, after: int, until: int) -> list[EnvCall]:
+        with self._recording:
+            return self.steering.calls(after, until)
+
+    def call_envs(self, method: str, arguments: tuple, keywords: dict[str, Any]) -> None:
+        with self._recording:
+            self.steering.add_call(method, arguments, keywords)
+            self._publish(self._snapshot.weights)
+
+    def change_flags(self, changes: dict[str, float]) -> None:
+        with self._recording:
+            changed = self.steering.changed_flags = self.steering.changed_flags | changes
+            flags = dataclasses.replace(self._config, **changed)
+            self.optimizer.set_rates(self.algorithm.heads(flags, self.networks.task))
+            self._publish(self._snapshot.weights)
 
     def take_metrics(self) -> Metrics:
         with self._recording:
@@ -108,12 +128,17 @@ class ParameterServer:
         if len(state["weights"]) != self.networks.layout.size:
             raise UsageError("the networks are no longer those of the saved run. Restore them, or start a new run.")
         self.optimizer.set_state(state["optimizer"])
+        if "steering" in state:
+            self.steering.set_state(state["steering"])
+            self.change_flags({})
         self.progress.set_state(state["ledger"])
         self._target, self._actor_scale = state["target"], state.get("actor_scale", 1.0)
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
     def _rates(self) -> np.ndarray:
-        return self.optimizer.rates(1 - self._snapshot.progress if self._config.anneal_lr else 1.0, self._actor_scale)
+        config, snapshot = self._config, self._snapshot
+        warmth = min(1.0, snapshot.steps / config.actor_warmup) ** 2 if config.actor_warmup else 1.0
+        return self.optimizer.rates(1 - snapshot.progress if config.anneal_lr else 1.0, self._actor_scale * warmth)
 
     def _merge_returns(self, new: Moments | None, updates: int = 1) -> tuple[Moments, tuple[float, float]]:
         """The returns' moments with these, and how the outputs must change for the values to stay as they are.
@@ -154,8 +179,9 @@ class ParameterServer:
             self._target = [weights, return_scaling]
         spent = progress.spent(timed=not self._config.deterministic)
         self._snapshot = Snapshot(
-            weights, scaling, return_scaling, progress.updates, progress.steps, spent, self._target
-        )
+            weights, scaling, return_scaling, progress.updates, progress.steps, spent, self._target,
+            self.steering.changed_flags, self.steering.last_call, progress.terminates,
+        )  # fmt: skip
 
     def _refuse_non_finite(self, report: Report, **more: float) -> None:
         """One NaN in the optimizer's statistics would never leave."""

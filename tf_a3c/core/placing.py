@@ -20,6 +20,7 @@ def build_remote(
 ) -> Worker:
     """There the networks only give shape to the snapshots' weights."""
     backend.size_thread_pools(config.sharers_of_cores)
+    backend.limit_blas_threads(config.sharers_of_cores)
     factory = WorkerFactory(algorithm, algorithm.networks(config, task), make_env, lambda: False, remote=True)
     return Worker(factory, server, index, steps)
 
@@ -29,8 +30,15 @@ class LaggingWorker:
 
     def __init__(self, server: ServerHandle, build: Callable[[ServerHandle], Runnable]) -> None:
         self._server, self._snapshot, self.pull_newest = server, server.pull(), server.pull_newest
+        self.env_calls = server.env_calls
         self._worker = worker = build(self)
-        self.open, self.step, self.close, self.abort = worker.open, worker.step, worker.close, worker.abort
+        self.step, self.close, self.abort = worker.step, worker.close, worker.abort
+        self._resumed = False
+
+    def open(self) -> None:
+        if not self._resumed:  # Callbacks may have steered the run since this was built.
+            self._snapshot = self._server.pull()
+        self._worker.open()
 
     def pull(self) -> Snapshot:
         return self._snapshot
@@ -48,5 +56,5 @@ class LaggingWorker:
 
     def set_state(self, state: State) -> None:
         if "snapshot" in state:
-            self._snapshot = Snapshot(**state["snapshot"])
+            self._snapshot, self._resumed = Snapshot(**state["snapshot"]), True
         self._worker.set_state(state.get("worker", state))

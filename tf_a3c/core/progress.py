@@ -5,7 +5,7 @@ import dataclasses
 import time
 
 from tf_a3c.config.settings import Config
-from tf_a3c.experience.records import Report, State
+from tf_a3c.experience.records import Episode, Report, State
 from tf_a3c.runtimes.stop import Stop
 
 
@@ -13,7 +13,7 @@ from tf_a3c.runtimes.stop import Stop
 class Metrics:
     """Rows for episodes.csv, lines for the terminal, and the sums of the updates' statistics."""
 
-    episodes: list[tuple[int, int, int, float, int, float]] = dataclasses.field(default_factory=list)
+    episodes: list[Episode] = dataclasses.field(default_factory=list)
     warnings: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     sums: dict[str, float] = dataclasses.field(default_factory=lambda: collections.defaultdict(float))
     updates: int = 0
@@ -36,6 +36,7 @@ class Progress:
     def __init__(self, config: Config, stop: Stop, steps: int = 0) -> None:
         self._config, self._stop = config, stop
         self.steps, self.episodes, self.updates, self.total_staleness = steps, 0, 0, 0
+        self.terminates = False
         self.metrics = Metrics()
         self._clock: tuple[float, float | None] = (0.0, None)  # Seconds so far, and since when it has run.
 
@@ -55,12 +56,13 @@ class Progress:
         return min(1.0, max((used / limit for used, limit in limits if limit), default=0.0))
 
     def record(self, report: Report, updated: bool) -> None:
-        for length, total_reward, steps_in in report.episodes:
+        for length, total_reward, steps_in, info in report.episodes:
             if self.episodes != self._config.max_episodes:
                 self.episodes += 1
-                row = (self.episodes, report.worker, self.steps + steps_in, self.seconds, length, total_reward)
-                self.metrics.episodes.append(row)
+                place = self.episodes, report.worker, self.steps + steps_in, self.seconds
+                self.metrics.episodes.append(Episode(*place, length, total_reward, info))
         self.steps += report.steps
+        self.terminates |= report.terminated
         self.metrics.warnings += report.warnings
         if updated:
             staleness = max(0, self.updates - report.version)
@@ -81,9 +83,10 @@ class Progress:
             self._stop.request("max_seconds")
 
     def get_state(self) -> State:
-        names = ("steps", "episodes", "updates", "total_staleness", "seconds")
+        names = ("steps", "episodes", "updates", "total_staleness", "seconds", "terminates")
         return {name: getattr(self, name) for name in names}
 
     def set_state(self, state: State) -> None:
         self.steps, self.episodes, self.updates = state["steps"], state["episodes"], state["updates"]
         self.total_staleness, self._clock = state["total_staleness"], (state["seconds"], None)
+        self.terminates = state.get("terminates", False)

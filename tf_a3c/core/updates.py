@@ -10,6 +10,8 @@ from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.optimizer import SharedOptimizer
 
+Carried = tuple[Tensor, Tensor, list[Tensor]]  # Updates done, their figures, and any target network.
+
 
 class CompiledUpdates(Traced):
     """It changes the global weights, so the server lets one thread in at a time."""
@@ -21,10 +23,11 @@ class CompiledUpdates(Traced):
         moves = algorithm.target(self.flags) if algorithm.target else None
         self._tau = moves.tau if isinstance(moves, Polyak) else 0.0
         rows, target = np.zeros(algorithm.minibatches(self.flags), np.int32), [networks.get_weights()] * bool(moves)
-        scalings = np.ones((2, *networks.task.observations.shape), np.float32), np.ones(2, np.float32)
+        scalings = np.ones((2, *networks.task.observations.shape), np.float32), self.numbers(np.ones(2))
+        rows = rows.reshape(-1, *rows.shape[-2:])
         example = [rows, optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
-        specs = [tf.TensorSpec([None, rows.shape[1]], tf.int32), *specs_like(*example[1:])]
-        self._compiled = Compiled(self._trace, specs, networks.large, self.suits_xla(rows.shape[1]), self.flags.eager)
+        specs = [tf.TensorSpec([None, None, rows.shape[2]], tf.int32), *specs_like(*example[1:])]
+        self._compiled = Compiled(self._trace, specs, networks.large, self.suits_xla(rows.shape[2]), self.flags.eager)
         if not self.flags.eager:
             with optimizer.untouched():
                 self._compiled(*example)
@@ -36,34 +39,48 @@ class CompiledUpdates(Traced):
         scaling, target = self.return_scaling(snapshot, batch.rewards), []  # type: ignore[attr-defined]
         if snapshot.target:  # In the online network's scale, or the two could not be averaged.
             target = [self.networks.rescaled(snapshot.target[0], snapshot.target[1], scaling)]
-        numbers = [rows.astype(np.int32), rates, snapshot.observation_scaling, scaling]
-        figures, *target = self._compiled(*numbers, *target, *self.arrays(batch))
+        numbers = self.numbers(scaling, snapshot.version, snapshot.changed_flags)
+        fixed = [rows.astype(np.int32).reshape(-1, *rows.shape[-2:]), rates, snapshot.observation_scaling, numbers]
+        figures, *target = self._compiled(*fixed, *target, *self.arrays(batch))
         return self.read(None, figures, scaling, rows.size), [*target, scaling] if target else None
 
-    def _trace(self, rows: Tensor, rates: Tensor, scaling: Tensor, returns: Tensor, *rest: Tensor) -> list[Tensor]:
-        algorithm, tensors = self.algorithm, iter(rest)
+    def _trace(self, rows: Tensor, rates: Tensor, scaling: Tensor, numbers: Tensor, *rest: Tensor) -> list[Tensor]:
+        algorithm, tensors, (returns, seed, flags) = self.algorithm, iter(rest), self.unpack(numbers)
         target = [next(tensors)] if algorithm.target else []
         batch = self.batch(tensors)
 
-        def current(target: list[Tensor]) -> LocalNetworks:
-            local = LocalNetworks(self.networks, self._optimizer.weights(), scaling, returns, learning=True)
+        def current(target: list[Tensor], done: Tensor = 0) -> LocalNetworks:
+            local = LocalNetworks(
+                self.networks, self._optimizer.weights(), scaling, returns, learning=True, seed=seed + done
+            )
             if target:
                 local.target = LocalNetworks(self.networks, target[0], scaling, returns, learning=True)
             return local
 
-        def update(done: Tensor, figures: Tensor, target: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-            local = current(target)
-            minibatch = type(batch)(*(tf.gather(x, rows[done]) if x.shape.num_elements() else x for x in batch))
-            learned = algorithm.gradient(self.flags, local, minibatch)
+        def update(batch: tuple, rows: Tensor, done: Tensor, target: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            local = current(target, done)
+            minibatch = type(batch)(*(tf.gather(x, rows) if x.shape.num_elements() else x for x in batch))
+            learned = algorithm.gradient(flags, local, minibatch)
             # One NaN in the optimizer's statistics would never leave. The figures still tell of it.
             self._optimizer.descend(tf.where(tf.math.is_finite(local.gradient_norm), learned.gradient, 0.0), rates)
             if self._tau:
                 target = [target[0] + self._tau * (self._optimizer.flat_weights() - target[0])]
-            return done + 1, figures.write(done, self.figures(local, learned)), target
+            return self.figures(local, learned), target
 
-        if algorithm.prepare:
-            batch = algorithm.prepare(self.flags, current(target), batch)
-        count = tf.shape(rows)[0]
+        def one_pass(done: Tensor, figures: Tensor, target: list[Tensor]) -> Carried:
+            local, end = current(target), done + each
+            local.initial = initial
+            prepared = algorithm.prepare(flags, local, batch) if algorithm.prepare else batch
+
+            def one_update(done: Tensor, figures: Tensor, target: list[Tensor]) -> Carried:
+                found, target = update(prepared, rows[done // each, done % each], done, target)
+                return done + 1, figures.write(done, found), target
+
+            return tf.while_loop(
+                lambda done, *_: done < end, one_update, (done, figures, target), parallel_iterations=1
+            )
+
+        initial, each, count = current(target), tf.shape(rows)[1], tf.shape(rows)[0] * tf.shape(rows)[1]
         start = tf.constant(0), tf.TensorArray(tf.float32, count), target
-        _, figures, target = tf.while_loop(lambda done, *_: done < count, update, start, parallel_iterations=1)
+        _, figures, target = tf.while_loop(lambda done, *_: done < count, one_pass, start, parallel_iterations=1)
         return [tf.reduce_mean(figures.stack(), 0), *target]

@@ -12,7 +12,9 @@ from tf_a3c.config.defaults import F
 from tf_a3c.core.algorithm import B
 from tf_a3c.core.background import Background
 from tf_a3c.core.gradients import Gradient
+from tf_a3c.core.steering import steered
 from tf_a3c.core.worker_factory import WorkerFactory
+from tf_a3c.errors import RunError
 from tf_a3c.experience.collector import Collector
 from tf_a3c.experience.group_collector import GroupCollector
 from tf_a3c.experience.hindsight import HindsightBuffer
@@ -37,8 +39,10 @@ class Worker(Generic[F, B]):
         # An exact resume replays each environment alone.
         open_envs = functools.partial(factory.open_envs, in_step=not self.flags.deterministic)
         collector = GroupCollector if self.task.grouping else Collector
-        self._collector = collector(index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping)
-        self.open, self.abort = self._collector.open, self._collector.abort
+        self._collector = collector(
+            index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping, server.env_calls
+        )
+        self.abort = self._collector.abort
         self._background = Background(f"learner {index}", factory.stopping)
         if isinstance(self.flags, ReplayFlags) and self.flags.her:
             self.replay: ReplayBuffer = HindsightBuffer(self.flags, self.task, rng, self._collector.call)
@@ -56,6 +60,8 @@ class Worker(Generic[F, B]):
         self._turn.enter_context(self._factory.turns.turn())
         snapshot = self._server.pull()
         self._version = snapshot.version
+        if snapshot.changed_flags:
+            self.flags = steered(self.flags, snapshot)
         return snapshot
 
     def collect(self, snapshot: Snapshot) -> Rollout:
@@ -69,6 +75,10 @@ class Worker(Generic[F, B]):
 
     def gradient(self, snapshot: Snapshot, batch: B) -> Gradient:
         """The algorithm's `gradient`, at these weights."""
+        if not self._factory.gradient:
+            raise RunError(
+                f"--algo={self.flags.algo} has `minibatches`, so it learns by `update`. Drop one or the other."
+            )
         return self._factory.gradient(snapshot, batch)
 
     def push(self, gradient: Gradient) -> Snapshot:
@@ -82,10 +92,11 @@ class Worker(Generic[F, B]):
     def update(self, batch: tuple, rows: np.ndarray) -> Snapshot:
         """One update of the newest weights for each row of `rows` [updates, size], from those items of the batch.
 
-        They run on the server in one compiled call, after the algorithm's `prepare`.
+        They run on the server in one compiled call, after the algorithm's `prepare`. With rows
+        [passes, updates, size], that runs again for each pass.
         """
         snapshot = self._server.update(batch, rows, self._take_report())
-        self._version, self._last_updates = snapshot.version, len(rows)
+        self._version, self._last_updates = snapshot.version, rows[..., 0].size
         return snapshot
 
     def limit_kl(self, old: Snapshot, new: Snapshot, rollout: Rollout, limit: float) -> None:
@@ -101,6 +112,9 @@ class Worker(Generic[F, B]):
     def draw_noise(self) -> np.ndarray:
         """A sample of NoisyNet's ε."""
         return self._factory.actors.draw_noise(self.rng)
+
+    def open(self) -> None:
+        self._collector.open(self._server.pull().last_call)
 
     def step(self) -> None:
         with self._turn, contextlib.suppress(_NoRollout):

@@ -21,13 +21,16 @@ class WorkerFactory:
 
     def __init__(
         self, algorithm: Algorithm, networks: Networks, make_env: EnvMaker, stopping: Callable[[], bool],
-        remote: bool = False,
+        remote: bool = False, make_eval_env: EnvMaker | None = None,
     ) -> None:  # fmt: skip
         self.algorithm, self.stopping, self.actors = algorithm, stopping, ActorFactory(networks)
         self.config, self.task = networks.config, networks.task
         self.open_envs = functools.partial(placement.open_envs, self.config, make_env, self.task, remote)
-        if not algorithm.minibatches:  # Otherwise gradients are taken on the server.
-            self.gradient = CompiledGradient(algorithm, networks)
+        self.open_eval_envs = functools.partial(
+            placement.open_envs, self.config, make_eval_env or make_env, self.task, remote
+        )
+        # With minibatches, gradients are taken on the server.
+        self.gradient = None if algorithm.minibatches else CompiledGradient(algorithm, networks)
         # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
         learners = self.config.workers if algorithm.replay else 1
         self.turns = Turns(learners) if self.config.take_turns else NoTurns()

@@ -78,6 +78,15 @@ class ActionLayout:
             raise MaskError("an action_mask that allows no action; allow one, or end the episode")
         return allowed
 
+    def encode_masks(self, masks: Sequence[object]) -> np.ndarray:
+        """[N, options], from one mask or None for each row."""
+        if isinstance(self.space, gym_spaces.Discrete) and getattr(masks, "shape", ())[1:] == (self.num_logits,):
+            allowed = np.asarray(masks, bool)
+            if allowed.any(axis=1).all():
+                return allowed
+        everything = np.ones(self.num_logits, bool)
+        return np.array([everything if mask is None else self.encode_mask(mask) for mask in masks])
+
     def _assign_columns(self) -> list[slice]:
         next_column, columns = {DiscreteActions: 0, BoxActions: len(self.discrete_dims)}, []
         for part in self.parts:

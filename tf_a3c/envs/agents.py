@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_a3c.envs import adapters, groups, results
+from tf_a3c.envs import adapters, groups, infos, results
 from tf_a3c.envs.groups import Finished, Moves, Standing
 from tf_a3c.envs.task import Grouping
 from tf_a3c.errors import UsageError
@@ -52,7 +52,7 @@ class Agents(groups.Group):
                 moves.observations[row], moves.masks[row] = self._read(name, terminated or truncated, terminated)
         groups.require_finite_rewards(moves.rewards)
         if not self.env.agents:
-            finished = Finished(0, self._length, self.mean_return)
+            finished = Finished(0, self._length, self.mean_return, self.last_info)
             return moves, self.reset_rows(None), [finished]
         going_on = {name for name in acting if not (terminations.get(name) or truncations.get(name))}
         return moves, self._standing(set(self.env.agents) - going_on, moves), []
@@ -71,6 +71,11 @@ class Agents(groups.Group):
     @property
     def mean_return(self) -> float:
         return sum(self._totals.values()) / max(1, len(self._totals))
+
+    @property
+    def last_info(self) -> results.Info:
+        """Each agent's under its name, and the mean of each number over the agents."""
+        return infos.keep(self._last_infos | infos.means(list(self._last_infos.values())))
 
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
         self._begin(seed)
@@ -99,6 +104,7 @@ class Agents(groups.Group):
     def _begin(self, seed: int | None) -> None:
         self._observations, self._infos = self.env.reset(seed=seed)
         self._length, self._totals = 0, dict.fromkeys(self.env.agents, 0.0)
+        self._last_infos: dict[str, Any] = {}
 
     def _move(
         self, actions: dict[str, object]
@@ -108,6 +114,7 @@ class Agents(groups.Group):
         self._length += 1
         for name in acting:
             self._totals[name] = self._totals.get(name, 0.0) + float(rewards.get(name, 0.0))
+            self._last_infos[name] = self._infos.get(name) or {}
         return acting, rewards, terminations, truncations
 
     def _seen(self, name: str) -> tuple[object, object]:

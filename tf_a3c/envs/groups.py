@@ -30,6 +30,7 @@ class Finished(NamedTuple):
     unit: int  # Which of the group's environments.
     length: int
     total_reward: float
+    info: results.Info
 
 
 class Moves(NamedTuple):

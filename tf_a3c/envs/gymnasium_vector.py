@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, utils
 
-from tf_a3c.envs import adapters, groups, results
+from tf_a3c.envs import adapters, groups, infos, results
 from tf_a3c.envs.groups import Finished, Moves, Standing
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Grouping
@@ -42,8 +42,10 @@ class Vector(groups.Group):
         ended, nowhere = terminated | truncated, np.zeros_like(live)
         self._lengths += live
         self._totals += rewards
+        last_info = info.get("final_info", {}) if self._mode == AutoresetMode.SAME_STEP else info
         finished = [
-            Finished(row, int(self._lengths[row]), float(self._totals[row])) for row in np.flatnonzero(ended).tolist()
+            Finished(row, int(self._lengths[row]), float(self._totals[row]), infos.keep(infos.of_row(last_info, row)))
+            for row in np.flatnonzero(ended).tolist()
         ]
         self._lengths[ended] = self._totals[ended] = 0
 
@@ -73,7 +75,8 @@ class Vector(groups.Group):
             observations, info = self.env.reset(options={"reset_mask": ended})
         observation, first_info = self._first(observations, info)
         if ended[0] and self._mode == AutoresetMode.SAME_STEP:
-            observation = info["final_obs"][0]
+            observation, info = info["final_obs"][0], info.get("final_info", {})
+        first_info = infos.of_row(info, 0) | first_info if ended[0] else first_info
         return observation, rewards[0], terminated[0], truncated[0], first_info
 
     def render(self) -> Any:

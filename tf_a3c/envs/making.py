@@ -17,6 +17,7 @@ from gymnasium.envs import registration
 
 from tf_a3c.config.import_paths import import_callable, import_module
 from tf_a3c.config.settings import EnvSettings
+from tf_a3c.config.values import placeholders
 from tf_a3c.envs import adapters, atari, frames, pictures
 from tf_a3c.envs.agents import Agents
 from tf_a3c.envs.gymnasium_vector import Vector
@@ -30,9 +31,12 @@ _SUITES = ("minigrid", "highway_env", "gymnasium_robotics")
 class EnvMaker:
     """Makes any number of instances. It can be sent to another process, whose registry is empty."""
 
-    def __init__(self, settings: EnvSettings) -> None:
-        self.settings = settings
-        self._source = source = _find(settings.env)
+    def __init__(self, settings: EnvSettings, flag: str = "env") -> None:
+        self.settings, self.flag = settings, flag
+        self._source = source = _find(settings.env, flag)
+        if missing := placeholders(settings.env_kwargs):
+            objects = ", ".join(missing)
+            raise UsageError(f"this run's {flag}_kwargs held Python objects ({objects}). Pass {flag}_kwargs again.")
         self._wrappers = [import_callable(path, "--wrappers") for path in settings.wrappers]
         self._game = source if isinstance(source, registration.EnvSpec) and atari.is_game(source) else None
         self.atari = self._game is not None
@@ -130,16 +134,16 @@ def _parameters(function: Constructor | None) -> set[str]:
         return set()
 
 
-def _find(env: str | Constructor | None) -> registration.EnvSpec | Constructor:
+def _find(env: str | Constructor | None, flag: str) -> registration.EnvSpec | Constructor:
     """A registered EnvSpec, or a function that returns an environment."""
     if env is None:
         raise UsageError("no environment was given. Add one, such as --env=Pendulum-v1.")
     if callable(env):
         return env
     if env.startswith("<"):
-        raise UsageError(f"this run's environment was the Python function {env}. Pass it again as env.")
+        raise UsageError(f"this run's environment was the Python function {env}. Pass it again as {flag}.")
     module_name, _, name = env.rpartition(":")
-    module = import_module(module_name, f"--env={env}") if module_name else None
+    module = import_module(module_name, f"--{flag}={env}") if module_name else None
     if name not in gym.registry:
         if callable(getattr(module, name, None)):
             return getattr(module, name)
@@ -151,7 +155,7 @@ def _find(env: str | Constructor | None) -> registration.EnvSpec | Constructor:
         if old_gym := sys.modules.get("gym"):  # The module may have registered it there.
             with contextlib.suppress(old_gym.error.Error):
                 return functools.partial(_make_in_old_gym, module_name, old_gym.spec(name).id)
-        raise UsageError(f"--env={env} {_advice(name)}")
+        raise UsageError(f"--{flag}={env} " + _advice(name).replace("--env=", f"--{flag}="))
     return gym.registry[name]
 
 

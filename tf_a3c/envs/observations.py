@@ -1,7 +1,8 @@
 """How an environment's observation becomes the one array that the networks read."""
 
 import math
-from typing import TypeGuard
+from collections.abc import Mapping
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
@@ -56,6 +57,18 @@ class ObservationLayout:
     def checked(self, observation: object) -> np.ndarray:
         """Encoded, and fit to act on."""
         encoded = self.encode(observation)
+        require_finite(encoded)
+        return encoded
+
+    def checked_batch(self, observations: Any) -> np.ndarray:
+        """[N, ...], from a sequence of observations or from arrays that are nested as the space is."""
+        if self._as_is and getattr(observations, "shape", ())[1:] == self.shape:
+            encoded = np.asarray(observations, self.dtype)
+        else:
+            if self._leaves[0][0] and isinstance(observations, Mapping | tuple):
+                columns = [spaces.pick(observations, path) for path, _ in self._leaves]
+                observations = [spaces.nest(self.space, iter(row)) for row in zip(*columns, strict=True)]
+            encoded = np.array([self.encode(it) for it in observations], self.dtype).reshape(-1, *self.shape)
         require_finite(encoded)
         return encoded
 

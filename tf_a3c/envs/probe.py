@@ -76,7 +76,7 @@ def open_env(make_env: EnvMaker, render_mode: str | None = None) -> gym.Env:
         missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
         remedy = "Install what it needs." if missing else "Check it, and any --env_kwargs and --wrappers."
         name = as_text(make_env.settings.env)
-        raise UsageError(f"--env={name} cannot be built: {one_line(error)}. {remedy}") from error
+        raise UsageError(f"--{make_env.flag}={name} cannot be built: {one_line(error)}. {remedy}") from error
 
 
 def close_env(env: gym.Env) -> str | None:

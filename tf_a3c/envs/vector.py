@@ -4,13 +4,13 @@ import contextlib
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import results
+from tf_a3c.envs import infos, results
 from tf_a3c.envs.actions import MaskError
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Task
@@ -43,6 +43,7 @@ class Steps(NamedTuple):
     life_lost: list[bool]
     masks: np.ndarray | None  # [B, options]; None if no environment gave one
     warning: str | None = None  # Why a terminal observation was replaced by zeros
+    last_infos: Mapping[int, results.Info] = {}  # Of the rows whose episodes ended
 
 
 class VectorEnv(Protocol):
@@ -141,6 +142,7 @@ class LocalVectorEnv:
         layout, action_layout = self._task.observations, self._task.actions
         rows: list[tuple[np.ndarray, float, bool, bool, bool]] = []
         step, encode, masks, warning = results.step, layout.encode, None, None
+        last_infos: dict[int, results.Info] = {}
         for env, action in zip(envs, action_layout.decode(actions)):
             if self._on_call:
                 self._on_call()
@@ -149,6 +151,8 @@ class LocalVectorEnv:
                 masks = np.ones((len(envs), action_layout.num_logits), bool) if masks is None else masks
                 with contextlib.suppress(*((MaskError,) if truncated else ())):  # No action follows the end.
                     masks[len(rows)] = action_layout.encode_mask(mask)
+            if info and (terminated or truncated):
+                last_infos[len(rows)] = infos.keep(info)
             if terminated:
                 encoded, fault = layout.last(observation)
                 warning = warning or fault
@@ -158,4 +162,4 @@ class LocalVectorEnv:
         observations, rewards, all_terminated, all_truncated, lives_lost = map(list, zip(*rows))
         stacked = np.array(observations)
         require_finite(stacked)  # Once for all, which is cheaper.
-        return Steps(stacked, rewards, all_terminated, all_truncated, lives_lost, masks, warning)
+        return Steps(stacked, rewards, all_terminated, all_truncated, lives_lost, masks, warning, last_infos)

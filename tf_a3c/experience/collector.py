@@ -6,14 +6,14 @@ from typing import Any, Protocol, TypedDict
 import numpy as np
 
 from tf_a3c.config.settings import Config
-from tf_a3c.envs import goals
+from tf_a3c.envs import calls, goals
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import EnvFailure, OpenEnvs, Result, Steps, VectorEnv
 from tf_a3c.errors import RunError
 from tf_a3c.experience.journal import Journal
 from tf_a3c.experience.moments import Moments
-from tf_a3c.experience.records import ALL_LIVE, Episode, Report, Rollout, Snapshot
+from tf_a3c.experience.records import ALL_LIVE, EndedEpisode, Report, Rollout, Snapshot
 
 
 class Behaviour(Protocol):
@@ -35,15 +35,19 @@ class CollectorState(TypedDict, total=False):
     observations: np.ndarray
     memory: np.ndarray  # The recurrent state.
     totals: np.ndarray
+    calls_at_reset: np.ndarray
+    last_call: int
 
 
 class Collector:
     def __init__(
         self, worker: int, config: Config, task: Task, open_envs: OpenEnvs, policy: Behaviour,
         rng: np.random.Generator, stopping: Callable[[], bool],
+        env_calls: Callable[[int, int], list[calls.EnvCall]] = lambda after, until: [],
     ) -> None:  # fmt: skip
         self._worker, self._config, self._task, self._open_envs = worker, config, task, open_envs
-        self._policy, self._rng, self._stopping = policy, rng, stopping
+        self._policy, self._rng, self._stopping, self._env_calls = policy, rng, stopping, env_calls
+        self._last_call = 0  # Of the callbacks' calls that its environments have had.
         self._size = size = config.envs_per_worker
         self._envs: VectorEnv | None = None
         self._playing = False
@@ -59,11 +63,12 @@ class Collector:
         self._masked = False
         self._recurrent_state = np.zeros((size, policy.recurrent_size), np.float32)
         self._lengths, self._totals = np.zeros(size, np.int64), np.zeros(size)
+        self._calls_at_reset = np.zeros(size, np.int64)
 
-    def open(self) -> None:
+    def open(self, last_call: int = 0) -> None:
         """Builds and resets the environments, ahead of the clock. If that fails, `collect` says why."""
         try:
-            self._start()
+            self._start(last_call)
         except EnvFailure as failure:
             self._failure = failure
 
@@ -71,12 +76,13 @@ class Collector:
         """Acts for t_max steps. There is no rollout if the run is stopping or an environment broke."""
         report, self._warnings = Report(self._worker, snapshot.version, warnings=self._warnings), []
         self._policy.sync(snapshot)
-        self._gamma = self._config.discount(snapshot.progress)
+        self._gamma = self._config.discount(snapshot.progress, snapshot.terminates)
         try:
             if self._failure:
                 raise self._failure
             if not self._playing:
-                self._start()
+                self._start(snapshot.last_call)
+            self._make_calls(snapshot.last_call)
             return self._roll_out(report), report
         except EnvFailure as failure:
             self._failure, step = None, snapshot.steps + report.steps
@@ -94,7 +100,7 @@ class Collector:
             raise error from None
 
     def close(self) -> None:
-        envs, self._envs, self._playing = self._envs, None, False
+        envs, self._envs, self._playing, self._last_call = self._envs, None, False, 0
         if envs:
             envs.close()
 
@@ -108,8 +114,8 @@ class Collector:
             return self._saved or {}
         return CollectorState(
             journal=self._journal.get_state(), observations=self._observations.copy(),
-            memory=self._recurrent_state.copy(),
-            totals=self._totals.copy(),
+            memory=self._recurrent_state.copy(), totals=self._totals.copy(),
+            calls_at_reset=self._calls_at_reset.copy(), last_call=self._last_call,
         )  # fmt: skip
 
     def set_state(self, state: CollectorState) -> None:
@@ -120,6 +126,15 @@ class Collector:
         if self._envs is None:
             self._envs = self._open_envs(range(self._worker * self._count(), (self._worker + 1) * self._count()))
         return self._envs
+
+    def _make_calls(self, until: int) -> None:
+        if until > self._last_call:
+            self._call_between(self._last_call, until)
+            self._last_call = until
+
+    def _call_between(self, after: int, until: int, which: int | None = None) -> None:
+        if until > after:
+            self._environments().call(calls.make, self._env_calls(after, until), which)
 
     def _count(self) -> int:
         """Of its environments."""
@@ -167,6 +182,7 @@ class Collector:
             report.observation_moments = Moments.of(samples)
         rewards = config.learning_rewards(rewards)
         terminated |= life_lost
+        report.terminated = bool(terminated.any())
         return Rollout(
             observations, masks, actions, outputs, rewards, np.float32(self._gamma) * ~terminated, terminated,
             truncated, next_observations, next_masks, starts, recurrent_state, self._policy.noise, live=live,
@@ -179,7 +195,8 @@ class Collector:
         # The rollout keeps the old arrays, which hold the true last observations.
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():
-            report.episodes.append(Episode(int(self._lengths[which]), float(self._totals[which]), report.steps))
+            length, total = int(self._lengths[which]), float(self._totals[which])
+            report.episodes.append(EndedEpisode(length, total, report.steps, steps.last_infos.get(which, {})))
             self._reset(which, self._new_seed() if self._journal else None)
 
     def _reset(self, which: int, seed: int | None) -> None:
@@ -187,6 +204,7 @@ class Collector:
         self._recurrent_state[which] = self._lengths[which] = self._totals[which] = 0
         if self._journal and seed is not None:
             self._journal.begin(which, seed)
+            self._calls_at_reset[which] = self._last_call
 
     def _stand_at(self, which: int, observation: np.ndarray, mask: np.ndarray | None) -> None:
         self._observations[which] = observation
@@ -196,16 +214,29 @@ class Collector:
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _start(self) -> None:
+    def _start(self, last_call: int) -> None:
         saved, self._saved = self._saved, None
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
-        lost = [which for which in range(self._size) if not (saved and self._replay(which, saved))]
+        lost = list(range(self._size))
+        if saved:
+            lost = [which for which in lost if not self._replay_with_calls(which, saved)]
+            self._last_call = saved.get("last_call", 0)
+        else:
+            self._make_calls(last_call)
         for which in lost:
             self._reset(which, self._new_seed())
         if saved and lost:
             line = "an episode could not be replayed from its seed, so this resume is not exact."
             self._warnings.append((line, ""))
         self._playing = True
+
+    def _replay_with_calls(self, which: int, saved: CollectorState) -> bool:
+        """Exact if the calls that came in mid-episode took effect only at the next reset."""
+        at_reset = int(saved["calls_at_reset"][which]) if "calls_at_reset" in saved else 0
+        self._call_between(0, at_reset, which)
+        replayed, self._calls_at_reset[which] = self._replay(which, saved), at_reset
+        self._call_between(at_reset, saved.get("last_call", 0), which)
+        return replayed
 
     def _replay(self, which: int, saved: CollectorState) -> bool:
         """Brings an environment back to where a checkpoint left it, if it honours its seed."""

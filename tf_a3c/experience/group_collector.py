@@ -4,7 +4,7 @@ import numpy as np
 
 from tf_a3c.envs import groups
 from tf_a3c.experience.collector import Collector, CollectorState
-from tf_a3c.experience.records import Episode, Report, Rollout
+from tf_a3c.experience.records import EndedEpisode, Report, Rollout
 
 
 class GroupCollector(Collector):
@@ -16,7 +16,8 @@ class GroupCollector(Collector):
         assert self._task.grouping
         return self._size // self._task.grouping.rows
 
-    def _start(self) -> None:
+    def _start(self, last_call: int) -> None:
+        self._make_calls(last_call)
         self._standing = self._environments().call(groups.reset, [self._new_seed() for _ in range(self._count())])
         self._playing = True
 
@@ -31,7 +32,7 @@ class GroupCollector(Collector):
             actions, outputs, self._recurrent_state = self._policy.act(observations, masks, self._recurrent_state)
             moves, self._standing, finished = self._environments().call(groups.step, actions)
             report.steps += int(moves.live.sum())
-            report.episodes += [Episode(length, total, report.steps) for _, length, total in finished]
+            report.episodes += [EndedEpisode(length, total, report.steps, info) for _, length, total, info in finished]
             ends = moves.terminated, moves.truncated, never
             rows.append(
                 (observations, masks, actions, outputs, starts, moves.observations, moves.rewards, *ends, moves.masks)

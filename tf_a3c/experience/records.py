@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tf_a3c.envs.calls import EnvCall
 from tf_a3c.experience.moments import Moments
 
 State = dict[str, Any]  # A tree of numbers and arrays, as a checkpoint holds it.
@@ -22,6 +23,9 @@ class Snapshot(NamedTuple):
     steps: int
     progress: float = 0.0  # The share of the budget that is spent; schedules follow it.
     target: Sequence[np.ndarray] | None = None  # The target network's weights and return scaling.
+    changed_flags: dict[str, Any] | None = None  # By callbacks.
+    last_call: int = 0  # The number of their latest call of the environments.
+    terminates: bool = False  # Some episode has ended other than by a time limit.
 
 
 class Rollout(NamedTuple):
@@ -44,10 +48,25 @@ class Rollout(NamedTuple):
     live: np.ndarray = ALL_LIVE  # [T, B]; false where a row was idle. Empty unless the environment has such rows.
 
 
-class Episode(NamedTuple):
+class EndedEpisode(NamedTuple):
+    """As its worker knows it."""
+
     length: int
     total_reward: float  # Raw.
     steps_in: int  # How many of its report's steps had been taken when it ended.
+    info: dict[str, Any]
+
+
+class Episode(NamedTuple):
+    """A row of episodes.csv, and the `info` of its last step."""
+
+    number: int
+    worker: int
+    steps: int  # Of the whole run, when it ended.
+    seconds: float
+    length: int
+    total_reward: float
+    info: dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -57,8 +76,9 @@ class Report:
     worker: int
     version: int = 0  # Of the snapshot that acted.
     steps: int = 0
+    terminated: bool = False  # One of them ended an episode, and not by a time limit.
     updates: int = 1  # That its statistics are the mean of.
-    episodes: list[Episode] = dataclasses.field(default_factory=list)
+    episodes: list[EndedEpisode] = dataclasses.field(default_factory=list)
     observation_moments: Moments | None = None
     return_moments: Moments | None = None
     statistics: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -78,3 +98,6 @@ class ServerHandle(Protocol):
     def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot: ...
 
     def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot: ...
+
+    def env_calls(self, after: int, until: int) -> list[EnvCall]:
+        """Those that callbacks have asked for, by their numbers."""

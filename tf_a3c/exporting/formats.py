@@ -11,25 +11,29 @@ from typing import TypeVar
 import gymnasium as gym
 import numpy as np
 
+from tf_a3c.config.extras import install_command
 from tf_a3c.envs import spaces
+from tf_a3c.errors import UsageError
 from tf_a3c.exporting import keras2
 from tf_a3c.exporting.comparison import Runner
-from tf_a3c.models import portable
+from tf_a3c.models import own_network, portable
 from tf_a3c.models.backend import keras, quietly, tf
-from tf_a3c.saving import hdf5
+from tf_a3c.saving import hdf5, keras_models
 from tf_a3c.saving.saved_policy import SavedPolicy
 
 Item = TypeVar("Item")
+_ONNX_OPSET = 17
 
 
 def h5(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
-    hdf5.seal(portable.copy(saved.path, path))
+    hdf5.seal(portable.write(saved.content, path))
     return _reloaded(saved, path)
 
 
 def weights(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
     model.save_weights(path)
-    blank = keras.models.clone_model(model, recursive=True)
+    blank = own_network.clone(model)
+    blank.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
     blank.load_weights(path)
     return _keras_runner(saved, blank)
 
@@ -41,20 +45,9 @@ def keras3(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
 
 def saved_model(saved: SavedPolicy, model: keras.Model, path: Path, batch: int | None = None) -> Runner:
     inputs, outputs = _names(saved)
-    tensors = _in_order_of(saved.task.observations.space, list(model.inputs))
-    specs = [tf.TensorSpec((batch, *x.shape[1:]), x.dtype, name) for name, x in zip(inputs, tensors)]
-    for layer in model.layers:  # The same results without a loop or a bincount, which LiteRT lacks.
-        if isinstance(layer, keras.layers.LSTM):
-            layer.unroll = True
-        if isinstance(layer, keras.layers.CategoryEncoding):
-            layer.call = lambda x, n=layer.num_tokens: tf.reduce_max(tf.one_hot(tf.cast(x, tf.int32), n), axis=1)
-
-    def serve(*arrays: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(zip(outputs, _call(saved, model, list(arrays)), strict=True))
-
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serving_default", serve, specs)
+    archive.add_endpoint("serving_default", *_signature(saved, model, batch))
     archive.write_out(str(path), verbose=False)
     loaded = tf.saved_model.load(str(path))
 
@@ -63,6 +56,48 @@ def saved_model(saved: SavedPolicy, model: keras.Model, path: Path, batch: int |
         return [results[name].numpy() for name in outputs]
 
     return run
+
+
+def onnx(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
+    try:
+        with quietly():
+            import onnxruntime
+            import tf2onnx
+    except ImportError:
+        raise UsageError(f"ONNX needs tf2onnx and onnxruntime. Install them with: {install_command('onnx')}") from None
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    onnxruntime.disable_telemetry_events()
+    (inputs, outputs), (serve, specs) = _names(saved), _signature(saved, model, batch=None)
+    with quietly(), warnings.catch_warnings(action="ignore"):
+        # `from_function` would make an input of each tensor that a layer holds, such as a Normalization's mean.
+        traced = tf.function(lambda *arrays: list(serve(*arrays).values()), autograph=False)
+        frozen = convert_variables_to_constants_v2(traced.get_concrete_function(*specs))
+        ends = [[tensor.name for tensor in tensors] for tensors in (frozen.inputs, frozen.outputs)]
+        converted, _ = tf2onnx.convert.from_graph_def(
+            frozen.graph.as_graph_def(), "tf_a3c_actor", *ends, opset=_ONNX_OPSET,
+            tensors_to_rename=dict(zip(ends[0] + ends[1], inputs + outputs, strict=True)),
+        )  # fmt: skip
+    path.write_bytes(converted.SerializeToString())
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda arrays: session.run(outputs, dict(zip(inputs, arrays)))
+
+
+def _signature(saved: SavedPolicy, model: keras.Model, batch: int | None) -> tuple[Callable, list[tf.TensorSpec]]:
+    """The model as a function of flat, named tensors."""
+    inputs, outputs = _names(saved)
+    tensors = _in_order_of(saved.task.observations.space, list(model.inputs))
+    specs = [tf.TensorSpec((batch, *x.shape[1:]), x.dtype, name) for name, x in zip(inputs, tensors)]
+    for layer in model.layers:  # The same results without a loop or a bincount, which LiteRT and ONNX lack.
+        if isinstance(layer, keras.layers.LSTM):
+            layer.unroll = True
+        if isinstance(layer, keras.layers.CategoryEncoding):
+            layer.call = lambda x, n=layer.num_tokens: tf.reduce_max(tf.one_hot(tf.cast(x, tf.int32), n), axis=1)
+
+    def serve(*arrays: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(zip(outputs, _call(saved, model, list(arrays)), strict=True))
+
+    return serve, specs
 
 
 def litert(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
@@ -83,6 +118,7 @@ def litert(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
 
 WRITERS: dict[str, Callable[[SavedPolicy, keras.Model, Path], Runner]] = {
     "h5": h5, "weights": weights, "keras": keras3, "keras2": keras2.write, "saved_model": saved_model, "litert": litert,
+    "onnx": onnx,
 }  # fmt: skip
 
 
@@ -121,7 +157,7 @@ def _call(saved: SavedPolicy, model: keras.Model, arrays: list[np.ndarray] | lis
 
 
 def _reloaded(saved: SavedPolicy, path: Path) -> Runner:
-    return _keras_runner(saved, keras.models.load_model(path, compile=False, safe_mode=not saved.trusted))
+    return _keras_runner(saved, keras_models.load_file(path, saved.trusted, saved.custom_objects))
 
 
 def _keras_runner(saved: SavedPolicy, model: keras.Model) -> Runner:

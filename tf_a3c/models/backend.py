@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
+import threadpoolctl
 
 from tf_a3c.config.notices import in_command, quietly
 from tf_a3c.errors import UsageError, one_line
@@ -93,9 +94,19 @@ def has_gpu() -> bool:
 
 def size_thread_pools(workers: int) -> None:
     """Shares the cores among the workers. It lasts for the process, so only a process of ours calls it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(RuntimeError):  # The user's environment has already started TensorFlow.
-        tf.config.threading.set_intra_op_parallelism_threads(max(1, cores // workers))
+        tf.config.threading.set_intra_op_parallelism_threads(_cores_each(workers))
+
+
+def limit_blas_threads(workers: int) -> contextlib.AbstractContextManager[object]:
+    """The same for NumPy, whose threads would spin on every core for a tenth of a second after each larger product."""
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return blas.limit(limits=min([_cores_each(workers), *(library["num_threads"] for library in blas.info())]))
+
+
+def _cores_each(workers: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // workers)
 
 
 def has_fast_bfloat16() -> bool:

@@ -60,6 +60,13 @@ def divergence(layout: ActionLayout, old: np.ndarray, new: np.ndarray, masks: np
     return max(0.0, float(total)) / len(old)  # Rounding can leave it just below 0.
 
 
+def probabilities(layout: ActionLayout, outputs: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
+    """[N, options] for each discrete dimension."""
+    scores = outputs[:, : layout.num_logits].astype(np.float64)
+    scores = scores if masks is None else np.where(masks, scores, -np.inf)
+    return [np.exp(_log_softmax(scores[:, options])) for options in layout.logit_slices]
+
+
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 

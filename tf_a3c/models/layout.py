@@ -7,6 +7,8 @@ from tf_a3c.models.backend import Tensor
 
 Shapes = dict[str, list[tuple[int, ...]]]
 Parts = dict[str, list[Tensor]]  # Part name -> its weights, as arrays or tensors.
+# The last part, if there is one: the weights of a user's network that no gradient trains, such as batch statistics.
+STATE = "state"
 
 
 class Layout:

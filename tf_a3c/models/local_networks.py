@@ -3,27 +3,33 @@
 import copy
 import itertools
 
+from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import UNSCALED
 from tf_a3c.experience.records import Rollout
+from tf_a3c.models import own_network
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.distributions import Distribution
-from tf_a3c.models.layout import Parts
+from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.models.networks import Networks
 
 
 class LocalNetworks:
     target: "LocalNetworks"  # θ⁻, for an algorithm that has a target network.
+    initial: "LocalNetworks"  # In `prepare`: as they were before the first pass.
     gradient_norm: Tensor  # Before clipping; set by `gradient`.
 
     def __init__(
         self, networks: Networks, weights: Tensor | Parts, observation_scaling: Tensor,
-        return_scaling: Tensor = UNSCALED, learning: bool = False,
+        return_scaling: Tensor = UNSCALED, learning: bool = False, seed: Tensor = 0,
     ) -> None:  # fmt: skip
         self._trunk = networks.learning_trunk if learning else networks.trunk
         self._networks, self._scaling, self.task = networks, observation_scaling, networks.task
         self.return_mean, self.return_std = return_scaling[0], return_scaling[1]
         self._parts = weights if isinstance(weights, dict) else networks.layout.split(weights, tf.reshape)
-        self.weights = list(itertools.chain(*self._parts.values()))  # What a tape should watch.
+        self._trainable = {part: weights for part, weights in self._parts.items() if part != STATE}
+        self.weights = list(itertools.chain(*self._trainable.values()))  # What a tape should watch.
+        self._seed = seed
+        self._training_pass: own_network.Pass | None = None
 
     def features(self, observations: Tensor, recurrent_state: Tensor) -> tuple[Tensor, Tensor]:
         """One step: [N, ...] and [N, 2H] -> features [N, F] and the next recurrent state."""
@@ -31,7 +37,9 @@ class LocalNetworks:
 
     def unroll(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The features of each observation, and (with no gradient) of each next one; both [T, B, F]."""
-        features, states = self.recur(self.see(rollout.observations), rollout.starts, rollout.recurrent_state)
+        features, states = self.recur(
+            self.see(rollout.observations, training=True), rollout.starts, rollout.recurrent_state
+        )
         return features, tf.stop_gradient(self.next_features(rollout, features, states))
 
     def recur(self, seen: Tensor, starts: Tensor, first_state: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,10 +96,17 @@ class LocalNetworks:
         return tf.reduce_sum(losses) if self._networks.config.loss_reduction == "sum" else tf.reduce_mean(losses)
 
     def gradient(self, tape: "tf.GradientTape", loss: Tensor) -> Tensor:
-        """Of the loss by all weights, clipped: [P]."""
+        """Of the loss and any regularisers by all weights, clipped: [P]. For STATE it is old − new."""
+        moves = []
+        if self._networks.in_training_mode:
+            if not (passed := self._training_pass):
+                raise UsageError("your --network needs a training pass. Under the tape, call see(…, training=True).")
+            with tape:
+                loss = tf.add_n([loss, *map(tf.reduce_sum, passed.losses)])
+            moves = [tf.reshape(old - new, [-1]) for old, new in zip(self._parts.get(STATE, []), passed.state)]
         gradients = tape.gradient(loss, self.weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         shared = bool(self._parts["trunk"] or self._parts["memory"])
-        names = [shared or self._networks.head_of(part).clip_group for part in self._parts for _ in self._parts[part]]
+        names = [shared or self._networks.head_of(part).clip_group for part, it in self._trainable.items() for _ in it]
         groups = [
             tf.concat([tf.reshape(gradient, [-1]) for _, gradient in group], 0)
             for _, group in itertools.groupby(zip(names, gradients), lambda pair: pair[0])
@@ -100,18 +115,21 @@ class LocalNetworks:
         if limit := self._networks.config.max_grad_norm:
             groups = [group * (limit / tf.maximum(norm, limit)) for group, norm in zip(groups, norms)]
         self.gradient_norm = tf.norm(tf.stack(norms))
-        return tf.concat(groups, 0)
+        return tf.concat(groups + moves, 0)
 
-    def see(self, observations: Tensor) -> Tensor:
-        """Through the trunk: [N, ...] or [T, B, ...] -> [..., F]."""
+    def see(self, observations: Tensor, training: bool = False) -> Tensor:
+        """Through the trunk: [N, ...] or [T, B, ...] -> [..., F]. `training` marks the pass that the loss is of."""
         if len(observations.shape) == len(self.task.observations.shape) + 2:
-            return _unfold(self.see(_fold(observations)), observations.shape[0])
+            return _unfold(self.see(_fold(observations), training), observations.shape[0])
         standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
         clip, trunk = self._networks.observation_clip, self._trunk
         standardised = tf.clip_by_value(standardised, -clip, clip)
         if not trunk:
             return standardised
-        return trunk.stateless_call(self._parts["trunk"], trunk.non_trainable_variables, standardised)[0]
+        training = training and self._networks.in_training_mode
+        passed = own_network.call(trunk, self._parts, standardised, self._seed if training else None)
+        self._training_pass = passed if training else self._training_pass
+        return passed.features
 
     def _remember(self, seen: Tensor, recurrent_state: Tensor) -> tuple[Tensor, Tensor]:
         if not self._networks.lstm:

@@ -14,10 +14,10 @@ from tf_a3c.config.settings import Config
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import OBSERVATION_CLIP, rescaling
-from tf_a3c.models import noise, trunks
+from tf_a3c.models import noise, own_network, trunks
 from tf_a3c.models.backend import Model, Tensor, device, has_fast_bfloat16, keras
 from tf_a3c.models.heads import Head
-from tf_a3c.models.layout import Layout, Parts
+from tf_a3c.models.layout import STATE, Layout, Parts
 
 
 class Networks:
@@ -34,6 +34,7 @@ class Networks:
         self.observation_clip = (
             OBSERVATION_CLIP if config.normalize_observations or task.observations.images else math.inf
         )
+        self.in_training_mode = config.has_own_network and config.training_mode
         self._seeds = itertools.count(int(np.random.default_rng(config.seed).integers(2**30)))
         # Trainable variables. Stored weights are in this order, so other heads come after these.
         self.parts: Parts = {part: [] for part in ("trunk", "memory", "actor", "spread", "noise", "critic")}
@@ -94,6 +95,8 @@ class Networks:
         if config.noisy:
             sigma = noise.initial_sigma([tuple(v.shape) for v in self.parts["actor"]], config.noise_kind)
             self.parts["noise"] = [keras.Variable(sigma * config.noise_scale, name="noise")]
+        if self.in_training_mode and (state := own_network.state_of(self.trunk)):
+            self.parts[STATE] = state
 
     def _dense(self, head: Head, features: int) -> Model:
         layers = []

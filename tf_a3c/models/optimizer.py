@@ -1,12 +1,13 @@
 """The one optimizer that all workers share. Its statistics belong to the global weights."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
-from tf_a3c.models.layout import Parts
+from tf_a3c.models.heads import Head
+from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.models.networks import Networks
 
 
@@ -22,11 +23,11 @@ class SharedOptimizer:
                 self.keras_optimizer = keras.optimizers.RMSprop(
                     rho=config.optimizer_decay, epsilon=config.optimizer_epsilon, centered=config.centered
                 )
-            self.keras_optimizer.build(networks.variables)  # Keras would build lazily, with no mutex.
+            trainable = [variable for part, it in networks.parts.items() if part != STATE for variable in it]
+            self.keras_optimizer.build(trainable)  # Keras would build lazily, with no mutex.
         gradient, rates, rescaling = (tf.TensorSpec([size]) for size in (networks.layout.size, len(networks.parts), 2))
-        heads = [networks.head_of(part) for part in networks.parts]
-        self._rates = np.array([head.rate for head in heads], np.float32)
-        self._moves_actor = np.array([head.name == "actor" for head in heads])
+        self.set_rates(list(networks.heads.values()))
+        self._moves_actor = np.array([networks.head_of(part).name == "actor" for part in networks.parts])
         self._rescale = Compiled(self._rescale_values, [rescaling], networks.large, xla=False)
         if config.hogwild:  # XLA locks the variables for the whole update, which is just what Hogwild! does not do.
             self._race = Compiled(self.descend, [gradient, rates], networks.large, xla=False)
@@ -34,6 +35,10 @@ class SharedOptimizer:
             self._apply = Compiled(self._descend_and_rescale, [gradient, rates, rescaling], networks.large, xla=True)
             with self.untouched():  # Compiles now, not on the clock.
                 self.apply(np.zeros(networks.layout.size, np.float32), self.rates(0))
+
+    def set_rates(self, heads: Sequence[Head]) -> None:
+        rates, networks = {head.name: head.rate for head in heads}, self._networks
+        self._rates = np.array([rates[networks.head_of(part).name] for part in networks.parts], np.float32)
 
     def rates(self, scale: float, actor_scale: float = 1.0) -> np.ndarray:
         """The learning rate of each part of the weights."""
@@ -75,7 +80,10 @@ class SharedOptimizer:
         # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
         for rate, (part, pieces) in zip(tf.unstack(rates), networks.layout.split(gradient, tf.reshape).items()):
             for piece, variable in zip(pieces, networks.parts[part]):
-                self.keras_optimizer.update_step(piece, variable, rate)
+                if part == STATE:
+                    variable.assign_sub(piece)
+                else:
+                    self.keras_optimizer.update_step(piece, variable, rate)
         self.keras_optimizer.iterations.assign_add(1)
         return []
 

@@ -1,10 +1,11 @@
-"""Makes an .h5 model load in older versions of Keras 3, such as Colab's."""
+"""Makes an .h5 model load in plain Keras 3, of older versions such as Colab's too."""
 
 import json
-import shutil
 from pathlib import Path
 
 import h5py
+
+from tf_a3c.models.backend import Model, keras
 
 _INITIALIZERS = ("kernel_initializer", "recurrent_initializer", "bias_initializer")
 
@@ -18,7 +19,20 @@ def drop_initializers(file: h5py.File) -> None:
     file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=without))
 
 
-def copy(source: Path, destination: Path) -> Path:
-    with h5py.File(shutil.copyfile(source, destination), "r+", locking=False) as file:
+def name_modules(file: h5py.File, model: Model) -> None:
+    """The .h5 format drops them, and then takes an operator such as + for the layer of that name.
+
+    So the trunk is described as in a .keras file, which Keras reads there too.
+    """
+    config = json.loads(file.attrs["model_config"])
+    (entry,) = [layer for layer in config["config"]["layers"] if layer["name"] == "trunk"]
+    entry.update(keras.saving.serialize_keras_object(model.get_layer("trunk")))
+    entry.pop("compile_config", None)
+    file.attrs["model_config"] = json.dumps(config)
+
+
+def write(content: bytes, destination: Path) -> Path:
+    destination.write_bytes(content)
+    with h5py.File(destination, "r+", locking=False) as file:
         drop_initializers(file)
     return destination

@@ -1,8 +1,9 @@
-"""The actor and critic as whole Keras models of built-in layers, from raw observations to usable outputs."""
+"""The actor and critic as whole Keras models, from raw observations to usable outputs."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from tf_a3c.envs.actions import BoxActions
 from tf_a3c.envs.observations import is_categorical
 from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.experience.records import Snapshot
+from tf_a3c.models import own_network
 from tf_a3c.models.backend import Tensor, device, keras
 from tf_a3c.models.encoders import columns, joined
+from tf_a3c.models.layout import STATE
 from tf_a3c.models.networks import Networks
 
 
@@ -29,7 +32,7 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> keras.Model:
     if networks.observation_clip == OBSERVATION_CLIP:
         x = _standardise(x, snapshot.observation_scaling)
     if networks.trunk:
-        x = _copy(networks.trunk, weights["trunk"])(x)
+        x = _copy(networks.trunk, weights["trunk"], weights.get(STATE, []))(x)
     state = []
     if networks.lstm:
         previous = [keras.Input((networks.lstm.units,), name=name) for name in ("h", "c")]
@@ -48,10 +51,12 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> keras.Model:
     return keras.Model(inputs, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}")
 
 
-def _copy(model: keras.Model, trainable: list[np.ndarray]) -> keras.Model:
-    copy = keras.models.clone_model(model)
-    values = [*trainable, *(variable.numpy() for variable in model.non_trainable_variables)]
-    for variable, value in zip(copy.trainable_variables + copy.non_trainable_variables, values, strict=True):
+def _copy(model: keras.Model, trainable: list[np.ndarray], state: Sequence[np.ndarray] = ()) -> keras.Model:
+    copy = own_network.clone(model)
+    for variable, value in [
+        *zip(copy.trainable_variables, trainable, strict=True),
+        *zip(own_network.state_of(copy), state),
+    ]:
         variable.assign(value)
     return copy
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable
 
-from tf_a3c.config.import_paths import import_callable
 from tf_a3c.config.settings import Config
-from tf_a3c.config.values import as_text
 from tf_a3c.envs.observations import ObservationLayout
-from tf_a3c.errors import UsageError, one_line
-from tf_a3c.models import encoders
+from tf_a3c.errors import UsageError
+from tf_a3c.models import encoders, own_network
 from tf_a3c.models.backend import keras
 
 # (filters, kernel, stride) of each convolution, its padding, and the dense layer that follows.
@@ -32,7 +29,7 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
             layers.append(keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1)))
         return sequence("trunk", observations.shape, layers) if layers else None
     if config.network not in CONVOLUTIONS:
-        return _users_own(config, observations.shape)
+        return own_network.build(config, observations.shape)
     try:
         return sequence("trunk", observations.shape, _convolutions(config.network, observations.shape, initializer))
     except ValueError as error:
@@ -71,35 +68,3 @@ def _convolutions(name: str, shape: tuple[int, ...], initializer: Initializer) -
         keras.layers.Flatten("channels_last"),
         keras.layers.Dense(units, "relu", kernel_initializer=initializer(1)),
     ]
-
-
-def _users_own(config: Config, shape: tuple[int, ...]) -> keras.Model:
-    flag, function = f"--network={as_text(config.network)}", import_callable(config.network, "--network")
-    before = random.getstate()
-    random.seed(config.seed)  # Keras seeds unseeded initializers from Python's generator.
-    try:
-        model = function(shape)
-        inputs, outputs = model.inputs, model.outputs
-        if len(inputs) != 1 or tuple(inputs[0].shape[1:]) != shape or [len(o.shape) for o in outputs] != [2]:
-            raise ValueError(f"it maps {model.input_shape} to {model.output_shape}")
-    except Exception as error:
-        raise UsageError(
-            f"{flag}: {one_line(error)}. It must take the input shape, {shape}, and return a functional or "
-            "Sequential Keras model from that shape to one vector."
-        ) from error
-    finally:
-        random.setstate(before)
-    for layer in _all_operations(model):
-        built_in = isinstance(layer, keras.Layer) and type(layer).__module__.startswith("keras.")
-        if not built_in or isinstance(layer, keras.layers.Lambda):
-            raise UsageError(
-                f"{flag}: {type(layer).__name__} ({layer.name}) would not load from actor.h5 with Keras alone. "
-                "Use only built-in layers, without Lambda, keras.ops or operators such as +."
-            )
-    model.name = "trunk"
-    return model
-
-
-def _all_operations(model: keras.Operation) -> list[keras.Operation]:
-    inner = getattr(model, "operations", None) or getattr(model, "layers", [])
-    return [model, *(operation for layer in inner for operation in _all_operations(layer))]

@@ -36,7 +36,7 @@ class Diagnostics:
         self._said: set[str] = set()
 
     def observe(self, metrics: Metrics, progress: float) -> list[str]:
-        returns = [episode[-1] for episode in metrics.episodes]
+        returns = [episode.total_reward for episode in metrics.episodes]
         self._first += returns[: _EPISODES - len(self._first)]
         self._recent.extend(returns)
         for total in returns:

@@ -20,7 +20,7 @@ _MOST_OWED = 5  # In evaluations.
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
+class Scored:
     snapshot: Snapshot
     seconds: float
     scores: Scores
@@ -33,7 +33,7 @@ class Evaluator:
         """`inherited` is scored before any other snapshot."""
         self._inherited = inherited
         self._factory, self._config, self._server, self._stop = factory, factory.config, server, stop
-        self.finished: queue.SimpleQueue[Evaluation] = queue.SimpleQueue()
+        self.finished: queue.SimpleQueue[Scored] = queue.SimpleQueue()
         self.cancelled = self.playing = False
         self._envs: VectorEnv | None = None
         self._restarts, self._version = Restarts(self._config.max_restarts), -1
@@ -42,9 +42,10 @@ class Evaluator:
         self._size = min(config.eval_episodes, MOST_ENVIRONMENTS) if config.envs_per_worker > 1 else 1
         self._due_at = server.pull().steps + config.workers * config.envs_per_worker * config.t_max
 
-    def run(self) -> None:
+    def run(self, keep_pace: Callable[[], None]) -> None:
         """The evaluator's thread."""
         while not self._stop.wait(0.02):
+            keep_pace()
             self.evaluate_if_due()
 
     def evaluate_if_due(self) -> None:
@@ -71,9 +72,7 @@ class Evaluator:
         while (snapshot := self._inherited) and not stopping():
             try:
                 if scores := self._score(snapshot, [self._config.seed, 1], self._config.eval_episodes, stopping):
-                    self.finished.put(
-                        Evaluation(snapshot, self._server.progress.seconds, scores, False, inherited=True)
-                    )
+                    self.finished.put(Scored(snapshot, self._server.progress.seconds, scores, False, inherited=True))
                     self._inherited = None
             except EnvFailure as failure:
                 self._recover(failure, snapshot)
@@ -100,7 +99,7 @@ class Evaluator:
         repaid = min(self._owed, max(steps // 4, self._owed - _MOST_OWED * steps))
         self._owed -= repaid
         self._version, self._due_at = snapshot.version, snapshot.steps + int((steps + repaid) / config.eval_share)
-        self.finished.put(Evaluation(snapshot, seconds, scores, confirmed))
+        self.finished.put(Scored(snapshot, seconds, scores, confirmed))
         if confirmed:
             self._stop.request("target_return")
 
@@ -108,7 +107,7 @@ class Evaluator:
         factory, config, rng = self._factory, self._config, np.random.default_rng(seed)
         if self._envs is None:
             first = config.workers * config.envs_per_worker
-            self._envs = factory.open_envs(range(first, first + (1 if factory.task.grouping else self._size)))
+            self._envs = factory.open_eval_envs(range(first, first + (1 if factory.task.grouping else self._size)))
         policy = factory.scoring_policy(rng, config.eval_sample)
         policy.sync(snapshot)
         seeds = rng.integers(2**31, size=episodes).tolist()

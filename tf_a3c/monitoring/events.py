@@ -27,9 +27,6 @@ class Events:
         scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._write(Event(step=step, summary=Summary(value=scalars)))
 
-    def close(self) -> None:
-        """No file is held open."""
-
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
         with self._optional("TensorBoard's events"):

@@ -9,28 +9,40 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tf_a3c.monitoring import aggregates
-from tf_a3c.saving import atomic
+from tf_a3c.saving import atomic, metrics_table, run_folder
 from tf_a3c.saving.tables import read_table
 
 AXES = {"steps": "steps", "time": "seconds"}
 _POINTS = 200
+_MOST_FIGURES = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
     episodes: dict[str, np.ndarray]
     evaluations: dict[str, np.ndarray]
+    figures: dict[str, dict[str, np.ndarray]]  # By name: steps, seconds and value.
 
     @classmethod
     def read(cls, run_dir: Path) -> "Curves":
-        return cls(read_table(run_dir / "episodes.csv"), read_table(run_dir / "eval.csv"))
+        keys = run_folder.info_keys(run_dir)
+        evaluations, figures = read_table(run_dir / "eval.csv", keys), metrics_table.read(run_dir)
+        for key in keys:
+            figures[f"eval/mean_{key}"] = evaluations | {"value": evaluations[f"mean_{key}"]}
+        return cls(read_table(run_dir / "episodes.csv"), evaluations, figures)
 
 
 def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> None:
     """Training returns beside evaluation scores, against "steps" or "time". A group is the seeds of one setting."""
     column, over_seeds = AXES[axis], any(runs[1:] for runs in groups.values())
-    figure = Figure(figsize=(10, 3.8), layout="constrained")  # No pyplot, so no window and no global state.
-    training, evaluation = figure.subplots(1, 2, sharex=True, sharey=True)
+    names = {name for runs in groups.values() for run in runs for name in run.figures}
+    shown = sorted(names, key=lambda name: (not name.startswith("eval/"), name))[:_MOST_FIGURES]
+    rows = 1 + (len(shown) + 1) // 2
+    figure = Figure(figsize=(10, 1 + 2.8 * rows), layout="constrained")  # No pyplot, so no window and no global state.
+    training = figure.add_subplot(rows, 2, 1)
+    evaluation = figure.add_subplot(rows, 2, 2, sharex=training, sharey=training)
+    for place, name in enumerate(shown, start=3):
+        _draw_figure(figure.add_subplot(rows, 2, place, sharex=training), groups, name, column)
     alone = len(groups) == 1 and not over_seeds
     for number, (label, runs) in enumerate(groups.items()):
         colour, label = f"C{number % 10}", _literal(label)
@@ -48,7 +60,7 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
     band = "IQM over seeds, 95% interval" if over_seeds else "mean, and 10–90%"
     training.set(title=f"training episodes ({band})", ylabel="return")
     evaluation.set(title="evaluation")
-    for axes in (training, evaluation):
+    for axes in figure.axes:
         axes.set_xlabel(column)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
         axes.grid(alpha=0.3)
@@ -57,6 +69,20 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
     figure.suptitle(_literal(title))
     with atomic.replacing(path) as partial:
         figure.savefig(partial, dpi=100)
+
+
+def _draw_figure(axes: Axes, groups: dict[str, list[Curves]], name: str, column: str) -> None:
+    """The success rate, one of --info_keys, or what a callback recorded."""
+    axes.set_title(_literal(name))
+    for number, runs in enumerate(groups.values()):
+        tables = [run.figures[name] for run in runs if name in run.figures]
+        curves = [
+            (table[column][known], table["value"][known]) for table in tables for known in [np.isfinite(table["value"])]
+        ]
+        if curves[1:]:
+            _draw_band(axes, *_across_seeds(curves), colour=f"C{number % 10}", label="")
+        for x, y in curves[: len(curves) == 1]:
+            axes.plot(*((x, y) if len(x) <= _POINTS else _binned(x, y)[:2]), ".-", color=f"C{number % 10}")
 
 
 def _binned(x: np.ndarray, returns: np.ndarray) -> np.ndarray:

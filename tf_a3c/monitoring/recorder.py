@@ -10,11 +10,14 @@ import numpy as np
 
 from tf_a3c.core.parameter_server import ParameterServer
 from tf_a3c.core.progress import Metrics
-from tf_a3c.experience.records import Snapshot
+from tf_a3c.envs import infos
+from tf_a3c.experience.records import Episode, Snapshot
+from tf_a3c.monitoring.callbacks import Evaluation
 from tf_a3c.monitoring.diagnostics import Diagnostics
-from tf_a3c.monitoring.evaluator import Evaluation
+from tf_a3c.monitoring.evaluator import Scored
 from tf_a3c.monitoring.events import Events
 from tf_a3c.monitoring.terminal import Status, Terminal, readable
+from tf_a3c.saving.metrics_table import NAME, SUCCESS_RATE, MetricsTable
 from tf_a3c.saving.tables import COLUMNS, Table, TablesState, marks_at
 
 _EVENT_SECONDS = 1.0
@@ -24,6 +27,8 @@ class RecorderState(TablesState, total=False):
     lowest_return: float
     best: dict[str, Any] | None  # The fields of a Snapshot.
     best_return: float | None
+    success_rate: float | None
+    info_means: dict[str, float]
 
 
 class Recorder:
@@ -42,14 +47,18 @@ class Recorder:
         self.best: Snapshot | None = Snapshot(**best) if (best := state.get("best")) else None
         self.best_return: float | None = state.get("best_return")
         self._eval_return: float | None = None
+        self.success_rate, self.info_means = state.get("success_rate"), state.get("info_means", {})  # Evaluation's.
+        self._info_keys = config.info_keys or ()
+        self._metrics = MetricsTable(folder, state.get("metrics_rows", 0))
         marks = marks_at(state, self._progress.get_state())
-        self._tables = {name: Table(folder / name, marks.get(name), terminal.warn) for name in COLUMNS}
+        self._tables = {name: Table(folder / name, marks.get(name), terminal.warn, self._info_keys) for name in COLUMNS}
         self._events = Events(folder / "tensorboard", self._progress.steps if state else 0, terminal.optional)
         advice = server.algorithm.staleness_advice(config)
         self._diagnostics = Diagnostics(config, server.networks.task.actions, bool(state), advice)
         self._diagnostics.lowest_return = state.get("lowest_return", self._diagnostics.lowest_return)
         self._recent_returns: collections.deque[float] = collections.deque(maxlen=100)
-        self._since_event, self._returns_since_event = Metrics(), (0, 0.0, 0)
+        self._recent_successes: collections.deque[bool | None] = collections.deque(maxlen=100)
+        self._since_event = Metrics()
         self._last_event = self._progress.seconds
         self._history = collections.deque([(self._progress.seconds, self._progress.steps, self._progress.spent())], 100)
         self._said_cut = False
@@ -57,41 +66,50 @@ class Recorder:
     def record(self, metrics: Metrics) -> None:
         for line, details in dict.fromkeys(metrics.warnings):
             self._terminal.warn(line, details)
-        self._tables["episodes.csv"].append((*row[:3], round(row[3], 3), *row[4:]) for row in metrics.episodes)
+        self._tables["episodes.csv"].append(map(self._row, metrics.episodes))
         if self.print_episodes and metrics.episodes:
             self._terminal.say(
                 "\n".join(
-                    f"worker {worker}  episode {episode}  steps {length}  return {readable(total)}"
-                    for episode, worker, _, _, length, total in metrics.episodes
+                    f"worker {it.worker}  episode {it.number}  steps {it.length}  return {readable(it.total_reward)}"
+                    for it in metrics.episodes
                 )
             )
-        returns = [row[-1] for row in metrics.episodes]
-        self._recent_returns.extend(returns)
-        count, total, length = self._returns_since_event
-        lengths = sum(row[-2] for row in metrics.episodes)
-        self._returns_since_event = count + len(returns), total + sum(returns), length + lengths
+        self._recent_returns.extend(episode.total_reward for episode in metrics.episodes)
+        self._recent_successes.extend(infos.success(episode.info) for episode in metrics.episodes[-100:])
+        self._since_event.episodes += metrics.episodes
         self._since_event.add_statistics(metrics)
         for line in self._diagnostics.observe(metrics, self._progress.spent()):
             self._terminal.warn(line)
         if self._progress.seconds - self._last_event >= _EVENT_SECONDS:
             self.write_event()
 
-    def record_evaluation(self, evaluation: Evaluation) -> None:
-        scores, steps = evaluation.scores, evaluation.snapshot.steps
+    def record_figure(self, name: str, value: float, at: tuple[int, float] | None = None) -> None:
+        steps, seconds = at or (self._progress.steps, self._progress.seconds)
+        self._metrics.append(steps, seconds, name, value)
+        self._events.scalars(steps, {name: value})
+
+    def record_evaluation(self, scored: Scored) -> Evaluation:
+        scores, steps = scored.scores, scored.snapshot.steps
         self._eval_return = scores.mean
         # A tie goes to the later policy, which has had more training.
-        if evaluation.confirmed or self.best_return is None or scores.mean >= self.best_return:
-            self.best, self.best_return = evaluation.snapshot, scores.mean
-        best_episode = max(scores.returns)
-        row = (steps, round(evaluation.seconds, 3), scores.mean, float(np.std(scores.returns)), best_episode)
-        self._tables["eval.csv"].append([row])
-        self._events.scalars(steps, {"eval/mean_return": scores.mean, "eval/best_return": best_episode})
+        if scored.confirmed or self.best_return is None or scores.mean >= self.best_return:
+            self.best, self.best_return = scored.snapshot, scores.mean
+        best_episode, means = max(scores.returns), infos.means(scores.infos, self._info_keys)
+        self.success_rate = infos.success_rate([infos.success(info) for info in scores.infos])
+        self.info_means = {key: means[key] for key in self._info_keys if key in means}
+        row = (steps, round(scored.seconds, 3), scores.mean, float(np.std(scores.returns)), best_episode)
+        self._tables["eval.csv"].append([(*row, *(means.get(key, math.nan) for key in self._info_keys))])
+        figures = {f"eval/mean_{key}": mean for key, mean in self.info_means.items()}
+        self._events.scalars(steps, {"eval/mean_return": scores.mean, "eval/best_return": best_episode} | figures)
+        if self.success_rate is not None:
+            self.record_figure(SUCCESS_RATE, self.success_rate, (steps, scored.seconds))
         if scores.cut:
             (self._terminal.log if self._said_cut else self._terminal.say)(
                 f"evaluation at step {steps:,}: {scores.cut} of {len(scores.returns)} episodes were cut by "
                 "--eval_max_steps or --eval_stuck_steps, and count with the return that they had"
             )
             self._said_cut = True
+        return Evaluation(steps, scored.seconds, scores.returns, scores.mean, self.success_rate, means)
 
     def forget_best(self) -> None:
         """For when the task has changed, so that earlier returns say nothing of it."""
@@ -100,12 +118,17 @@ class Recorder:
 
     def write_event(self) -> None:
         values = {f"train/{name}": value for name, value in self._since_event.means().items()}
-        count, total, length = self._returns_since_event
-        if count:
-            values.update({"episodes/return": total / count, "episodes/length": length / count})
+        if episodes := self._since_event.episodes:
+            last_infos = [episode.info for episode in episodes]
+            means = infos.means(last_infos, self._info_keys) if self._info_keys else {}
+            means["return"] = statistics.fmean(episode.total_reward for episode in episodes)
+            means["length"] = statistics.fmean(episode.length for episode in episodes)
+            if (rate := infos.success_rate(list(map(infos.success, last_infos)))) is not None:
+                means["success_rate"] = rate
+            values |= {f"episodes/{name}": mean for name, mean in means.items()}
         self._events.scalars(self._progress.steps, {**values, "train/steps_per_second": self.status().steps_per_second})
-        self._since_event, self._returns_since_event = Metrics(), (0, 0.0, 0)
-        self._last_event = self._progress.seconds
+        self._since_event, self._last_event = Metrics(), self._progress.seconds
+        self._write_metrics()
 
     def status(self) -> Status:
         """Rate and time left are from the last hundred looks."""
@@ -115,16 +138,36 @@ class Recorder:
         elapsed, stepped, advanced = (new - old for new, old in zip(now, self._history[0]))
         recent = statistics.fmean(self._recent_returns) if self._recent_returns else None
         left = (1 - progress) * elapsed / advanced if advanced > 0 else None
-        return Status(steps, seconds, progress, left, stepped / elapsed if elapsed else 0, recent, self._eval_return)
+        success = infos.success_rate(self._recent_successes) if self.success_rate is None else self.success_rate
+        rate = stepped / elapsed if elapsed else 0
+        return Status(steps, seconds, progress, left, rate, recent, self._eval_return, success)
 
     def get_state(self) -> RecorderState:
+        self._write_metrics()
         return {
             "marks": {name: table.sync() for name, table in self._tables.items()},
             "sizes": {name: table.size for name, table in self._tables.items()},
             "lowest_return": self._diagnostics.lowest_return,
             "best": self.best._asdict() if self.best else None,
             "best_return": self.best_return,
+            "success_rate": self.success_rate,
+            "info_means": self.info_means,
+            "metrics_rows": self._metrics.rows,
         }
 
     def close(self) -> None:
-        self._events.close()
+        self._write_metrics()
+
+    def _write_metrics(self) -> None:
+        with self._terminal.optional(NAME):
+            self._metrics.write()
+
+    def _row(self, episode: Episode) -> list[float]:
+        row = [*episode[:3], round(episode.seconds, 3), episode.length, episode.total_reward]
+        for key in self._info_keys:
+            row.append(infos.number(episode.info.get(key)))
+            if math.isnan(row[-1]):
+                found = ", ".join(infos.means([episode.info]))[:200] or "none"
+                line = f"an episode's last info had no number {key!r}, so its cell is empty. Its numbers: {found}."
+                self._terminal.warn_once(f"info {key}", line)
+        return row

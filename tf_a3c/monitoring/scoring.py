@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_a3c.config.settings import Config
 from tf_a3c.envs import groups
+from tf_a3c.envs.results import Info
 from tf_a3c.envs.task import Grouping, Task
 from tf_a3c.envs.vector import VectorEnv
 from tf_a3c.experience.collector import Behaviour
@@ -15,6 +16,7 @@ from tf_a3c.experience.collector import Behaviour
 @dataclasses.dataclass
 class Scores:
     returns: list[float] = dataclasses.field(default_factory=list)
+    infos: list[Info] = dataclasses.field(default_factory=list)  # The last of each episode; empty if it was cut.
     steps: int = 0
     cut: int = 0  # Episodes that were stopped for being too long or stuck.
 
@@ -61,9 +63,11 @@ def score_group(
             moves, standing, finished = envs.call(groups.step, actions)
             scores.steps, totals = scores.steps + int(moves.live.sum()), totals + moves.rewards
             scores.returns += [episode.total_reward for episode in finished if episode.unit in playing]
+            scores.infos += [episode.info for episode in finished if episode.unit in playing]
             if not (playing := playing - {episode.unit for episode in finished}):
                 break
         scores.returns += [float(totals.mean() if grouping.agents else totals[unit]) for unit in playing]
+        scores.infos += [{}] * len(playing)
         scores.cut += len(playing)
     return scores
 
@@ -98,6 +102,7 @@ class _Episodes:
             over |= self._repeats >= self._config.eval_stuck_steps
         if over.any():
             scores.returns += self._totals[over].tolist()
+            scores.infos += [steps.last_infos.get(row, {}) for row in np.flatnonzero(over).tolist()]
             scores.cut += int((over & ~ended).sum())
             self._keep(~over)
 

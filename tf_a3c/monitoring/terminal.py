@@ -28,11 +28,13 @@ class Status:
     steps_per_second: float
     recent_return: float | None
     eval_return: float | None
+    success_rate: float | None = None  # The last evaluation's, or before one the recent episodes'.
 
     def __str__(self) -> str:
         returns = (("return", self.recent_return), ("eval", self.eval_return))
         fields = [f"{self.progress:4.0%}", f"{self.steps:,} steps"]
         fields += [f"{name} {readable(value)}" for name, value in returns if value is not None]
+        fields += [] if self.success_rate is None else [f"success {self.success_rate:.0%}"]
         fields.append(f"{self.steps_per_second:,.0f} steps/s")
         return "  ".join(fields if self.seconds_left is None else [*fields, f"{clock(self.seconds_left)} left"])
 

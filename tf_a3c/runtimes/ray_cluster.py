@@ -16,6 +16,7 @@ import numpy as np
 
 from tf_a3c.config.extras import install_command
 from tf_a3c.config.settings import Config
+from tf_a3c.envs.calls import EnvCall
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.experience.records import Report, ServerHandle, Snapshot, State
@@ -81,7 +82,7 @@ class _Mailbox:
 
     def __init__(self) -> None:
         self.outgoing: queue.SimpleQueue[_Request | concurrent.futures.Future] = queue.SimpleQueue()
-        self.incoming: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
+        self.incoming: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._asking = threading.Lock()
 
     def pull(self) -> Snapshot:
@@ -96,31 +97,34 @@ class _Mailbox:
     def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot:
         return self._ask("update", batch, rows, report)
 
-    def _ask(self, method: str, *arguments: object) -> Snapshot:
+    def env_calls(self, after: int, until: int) -> list[EnvCall]:
+        return self._ask("env_calls", after, until)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
         with self._asking:
             self.outgoing.put(_Request(method, arguments))
-            self.snapshot = self.incoming.get()
-            return self.snapshot
+            if isinstance(answer := self.incoming.get(), Snapshot):
+                self.snapshot = answer
+            return answer
 
 
 class _Host:
     """The actor. Its worker lives on one other thread, so that it can wait in mid-step for the server's answer."""
 
-    def open(self, paths: list[str], payload: bytes, index: int, snapshot: Snapshot, state: State) -> None:
+    def build(self, paths: list[str], payload: bytes, index: int, snapshot: Snapshot, state: State) -> None:
         sys.path.extend(paths)
         build, _ = cloudpickle.loads(payload)
         self._mailbox, self._thread = _Mailbox(), concurrent.futures.ThreadPoolExecutor(1)
         self._mailbox.snapshot = snapshot
         self._worker = build(self._mailbox, index, snapshot.steps)
         self._worker.set_state(state)
-        self._thread.submit(self._worker.open).result()
 
     def begin(self, method: str) -> _Request | RunError | None:
         self._thread.submit(getattr(self._worker, method)).add_done_callback(self._mailbox.outgoing.put)
         return self._reply()
 
-    def answer(self, snapshot: Snapshot) -> _Request | RunError | None:
-        self._mailbox.incoming.put(snapshot)
+    def answer(self, answer: object) -> _Request | RunError | None:
+        self._mailbox.incoming.put(answer)
         return self._reply()
 
     def get_state(self) -> State:
@@ -191,7 +195,8 @@ class RayWorker:
         self._actor = actor_class.remote()
         state, self._state = self._state, {}
         snapshot = self._server.pull()
-        self._call("open", processes.import_paths(), self._payload, self._index, snapshot, state)
+        self._call("build", processes.import_paths(), self._payload, self._index, snapshot, state)
+        self._serve("open")
 
     def _serve(self, method: str) -> None:
         """Has the worker do that, and answers it until it is done."""

@@ -42,8 +42,10 @@ class FreeSchedule:
     """
 
     def __init__(
-        self, workers: Sequence[Runnable], stop: Stop, on_ready: Callable[[], None], keeps_state: bool
-    ) -> None:
+        self, workers: Sequence[Runnable], stop: Stop, on_ready: Callable[[], None], keeps_state: bool,
+        between_steps: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self._between_steps = between_steps
         self._workers, self._stop, self._on_ready, self._keeps_state = workers, stop, on_ready, keeps_state
         self._gates = [_Gate() for _ in workers]
         self.unpaused = threading.Event()
@@ -77,6 +79,7 @@ class FreeSchedule:
         while not self._stop.is_set():
             with gate:
                 worker.step()
+            self._between_steps()
             if not self.unpaused.is_set():
                 self.unpaused.wait()
 

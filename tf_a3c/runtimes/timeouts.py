@@ -74,5 +74,5 @@ class TimedVectorEnv:
                 self._replies.put(request())
             except EnvFailure as failure:
                 self._replies.put(failure)
-        if hasattr(self, "_batch"):  # Building may have failed.
+        if hasattr(self, "_envs"):  # Building may have failed.
             self._envs.close()

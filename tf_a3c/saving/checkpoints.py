@@ -36,6 +36,20 @@ def save(folder: Path, steps: int, state: State, keep: int, spare: Path | None =
     return path
 
 
+def storable(value: object) -> bool:
+    """Whether `save` takes it: JSON, with arrays of numbers anywhere."""
+
+    def numbers_only(array: object) -> None:
+        if not (isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "biuf"):
+            raise TypeError
+
+    try:
+        json.dumps(value, default=numbers_only)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
 def absent_workers(schedule_state: State) -> list[int]:
     """Those that were in mid-step. A checkpoint with none is whole."""
     return [index for index, state in enumerate(schedule_state.get("workers", ())) if not state]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import math
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,14 +12,15 @@ import h5py
 
 from tf_a3c.config.options import Settings
 from tf_a3c.config.settings import ENV_OPTIONS
-from tf_a3c.config.values import as_text
+from tf_a3c.config.values import as_text, with_placeholders
 from tf_a3c.envs import atari, spaces
 from tf_a3c.experience.records import Snapshot
-from tf_a3c.models import portable, standalone
+from tf_a3c.models import own_network, portable, standalone
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.numpy_actor import activations_of
-from tf_a3c.saving import atomic, hdf5
+from tf_a3c.saving import atomic, hdf5, saved_policy
 from tf_a3c.saving.saved_policy import FORMAT_VERSION, GROUP
+from tf_a3c.saving.trained_policy import Policy
 
 
 def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settings, score: float | None) -> None:
@@ -32,6 +34,8 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
             # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
             with h5py.File(partial, "r+", locking=False) as file:
+                if networks.config.has_own_network:
+                    portable.name_modules(file, model)
                 portable.drop_initializers(file)
                 group = file.create_group(GROUP)
                 group.attrs.update(description=description, head=head)
@@ -46,10 +50,20 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
     atomic.write_text(folder / "policy.json", description + "\n")
 
 
+def as_policy(networks: Networks, snapshot: Snapshot, settings: Settings) -> Policy:
+    """What `load_policy` would give for that export, with the run's own environment and classes."""
+    custom_objects = own_network.custom_objects(networks.trunk) if networks.trunk else {}
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder), networks, snapshot, settings, None)
+        saved = saved_policy.read(Path(folder, "actor.h5"), trust=True, custom_objects=custom_objects)
+        return Policy(saved, {name: settings[name] for name in ENV_OPTIONS if name in settings})
+
+
 def _describe(networks: Networks, snapshot: Snapshot, settings: Settings, score: float | None) -> dict[str, object]:
     config, task = networks.config, networks.task
     env_settings = {name: settings[name] for name in ENV_OPTIONS if name in settings}
     env_settings["wrappers"] = [as_text(wrapper) for wrapper in config.wrappers]
+    env_settings["env_kwargs"] = with_placeholders(config.env_kwargs)
     activations = [activations_of(networks.trunk), activations_of(networks.actor)]
     return {
         "format_version": FORMAT_VERSION,

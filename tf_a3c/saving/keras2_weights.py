@@ -72,7 +72,9 @@ def read(path: Path, task: Task, asked: Config) -> SavedPolicy:
         "env": as_text(asked.env), "env_settings": {}, "protocol": {}, "steps": 0, "state_size": 0,
         "algo": "ddpg" if names == ["mean"] else "a3c", "eval_max_steps": asked.eval_max_steps, "eval_stuck_steps": 0,
         "observation_clip": None, "dense_activations": [[], [*activations, "linear"]],
-        "settings": {"hidden_sizes": tuple(sizes), "state_dependent_std": "std" in names},
+        "settings": {
+            "hidden_sizes": tuple(sizes), "state_dependent_std": "std" in names, "normalize_observations": False,
+        },
         "old_mean": mean,
         "assumptions": f"{path} holds Keras 2 weights. Assuming raw observations, {kinds} layers of "
         f"{as_text(tuple(sizes)) or 'none'}, and {ending}; see --activation, --old_heads and --old_mean.",

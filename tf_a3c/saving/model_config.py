@@ -1,7 +1,11 @@
-"""Finds code in a Keras model's configuration. Keras calls what one names, and older versions call nearly anything."""
+"""Finds code in a Keras model's configuration. Keras calls what one names, and older versions nearly anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tf_a3c.config.import_paths import import_module
+from tf_a3c.errors import UsageError
 
 _MODULES = (
     r"keras((\.src)?\.(layers|models|ops|activations|initializers|regularizers|constraints|dtype_policies)(\.\w+)*)?"
@@ -11,8 +15,40 @@ _CLASSES = r"[A-Z]\w*|__(keras_tensor|tensor|numpy|tuple|slice|ellipsis)__"
 _LAYERS_OF_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 
 
-def code_in(node: object) -> Iterator[str]:
-    """The names of all but Keras's own layers, their parts, and its operations."""
+def require_harmless(path: Path, config: object, custom_objects: Mapping[str, object]) -> None:
+    """It may name only Keras's own parts, and what the user has supplied."""
+    for module, name, registered in code_in(config):
+        if _key(module, name, registered, custom_objects) is None:
+            supply = "" if module.startswith("keras") else f", or pass custom_objects={{{name!a}: …}}"
+            code = f"{module}.{name}"
+            raise UsageError(
+                f"{path} contains code ({code!a}). If you trust it, add --trust (trust=True in Python){supply}."
+            )
+
+
+def resolve(path: Path, config: object, custom_objects: Mapping[str, object]) -> dict[str, object]:
+    """For a file that is harmless or trusted: all that Keras needs, with what the user did not supply imported."""
+    found = dict(custom_objects)
+    for module, name, registered in code_in(config):
+        if key := _key(module, name, registered, custom_objects):
+            found[registered] = custom_objects[key]
+        elif module.partition(".")[0] not in ("keras", "builtins"):
+            found[registered] = getattr(import_module(module, str(path)), name, None)
+            if found[registered] is None:
+                raise UsageError(
+                    f"{path} needs {name}, which {module} does not have. Pass custom_objects={{{name!a}: …}}."
+                )
+    return found
+
+
+def _key(module: str, name: str, registered: str, custom_objects: Mapping[str, object]) -> str | None:
+    """Keras looks a class up by its registered name, so that is the one which the user's object must stand for."""
+    own = registered.rpartition(">")[2] == name.rpartition(">")[2] and module.partition(".")[0] != "keras"
+    return next((key for key in (registered, name) if own and key in custom_objects), None)
+
+
+def code_in(node: object) -> Iterator[tuple[str, str, str]]:
+    """The module, name and registered name of all but Keras's own layers, their parts, and its operations."""
     if isinstance(node, dict) and "class_name" in node:
         module, name, config = str(node.get("module") or "keras"), str(node["class_name"]), node.get("config")
         if name == "function":
@@ -22,6 +58,7 @@ def code_in(node: object) -> Iterator[str]:
             plain = re.fullmatch(_MODULES, module) and re.fullmatch(_CLASSES, name)
         reads_file = isinstance(config, dict) and isinstance(config.get("vocabulary"), str)
         if not plain or name in _LAYERS_OF_CODE or reads_file:
-            yield f"{module}.{name}"
+            registered = name if node["class_name"] == "function" else str(node.get("registered_name") or name)
+            yield module, name, registered
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from code_in(child)

@@ -18,7 +18,8 @@ from tf_a3c.saving import checkpoints, run_folder, saved_policy
 # A score says nothing about a task in which one of these differs.
 _SCORING = (
     "env", "env_kwargs", "wrappers", "max_episode_steps", "frame_skip", "max_pool", "noop_max", "sticky_actions",
-    "max_episode_frames", "eval_sample", "eval_epsilon", "eval_max_steps", "eval_stuck_steps",
+    "max_episode_frames", "eval_sample", "eval_epsilon", "eval_max_steps", "eval_stuck_steps", "eval_env",
+    "eval_env_kwargs",
 )  # fmt: skip
 _LAST_FLAG = "quiet"  # Every config.flags has it, after all that shapes learning.
 
@@ -63,6 +64,9 @@ def drop_outdated(run_dir: Path, resumed: Resumed, saved: State, given: State) -
     old_limit = saved.get("max_episode_steps")
     if given.get("max_episode_steps", old_limit) != old_limit and old_limit in (None, saved.get("eval_max_steps")):
         saved.pop("eval_max_steps", None)  # It followed the old time limit.
+    if "eval_env" in given and as_text(given["eval_env"]) != saved.get("eval_env"):
+        saved.pop("eval_max_steps", None)
+        saved.pop("eval_env_kwargs", None)
     spent = _spent_limits(run_dir, resumed, saved, given)
     return [f"the new budget lifts --{name}={saved.pop(name)}, which the run has reached" for name in spent]
 

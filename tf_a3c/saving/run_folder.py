@@ -10,8 +10,10 @@ from pathlib import Path
 
 import filelock
 
+from tf_a3c.config import flag_files
+from tf_a3c.config.settings import OPTIONS
 from tf_a3c.errors import UsageError
-from tf_a3c.saving import atomic
+from tf_a3c.saving import atomic, metrics_table
 from tf_a3c.saving.tables import COLUMNS
 from tf_a3c.saving.tables import check_tables as check_tables
 
@@ -23,7 +25,16 @@ class RunFolder:
     """Held by one process from before anything is read until the run ends."""
 
     SETTINGS = "config.flags"
-    CONTENTS: tuple[str, ...] = ("log.txt", *COLUMNS, "summary.json", "checkpoints", "export", "best", "plots")
+    CONTENTS: tuple[str, ...] = (
+        "log.txt",
+        *COLUMNS,
+        "summary.json",
+        "checkpoints",
+        "export",
+        "best",
+        "plots",
+        metrics_table.NAME,
+    )
 
     def __init__(self, run_dir: str | None, env_name: str, resume: bool) -> None:
         try:
@@ -88,3 +99,20 @@ def read_summary(folder: Path) -> dict[str, object]:
     except (OSError, ValueError, RecursionError):
         return {}
     return summary if isinstance(summary, dict) else {}
+
+
+def info_keys(folder: Path) -> tuple[str, ...]:
+    """Its --info_keys, if config.flags is there to say."""
+    with contextlib.suppress(UsageError):
+        lines = flag_files.lines([("flagfile", str(folder / RunFolder.SETTINGS))])
+        return flag_files.parse([line for line in lines if line.name == "info_keys"], OPTIONS).get("info_keys", ())
+    return ()
+
+
+def last_figures(folder: Path) -> dict[str, float]:
+    """Of its last evaluation: the success rate, and the mean of each of --info_keys."""
+    summary = read_summary(folder)
+    means = summary.get("info_means")
+    found = {f"mean_{key}": mean for key, mean in (means.items() if isinstance(means, dict) else ())}
+    found = {"success_rate": summary.get("success_rate")} | found
+    return {name: value for name, value in found.items() if isinstance(value, int | float)}

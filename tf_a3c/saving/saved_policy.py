@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypedDict
 
-import gymnasium as gym
 import h5py
 import numpy as np
 
@@ -21,7 +20,7 @@ from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models.heads import ActionDistribution
-from tf_a3c.models.layout import Parts
+from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.saving import hdf5, model_config
 
 FORMAT_VERSION = 2
@@ -31,6 +30,10 @@ _BY_ALGORITHM = {"a3c": "softmax_gaussian", "ddpg": "deterministic"}
 
 class Keras2File(UsageError):
     """Weights alone, which mean nothing until an environment is known."""
+
+
+class KerasFile(UsageError):
+    """A model that Keras saved, without our description of it."""
 
 
 class Description(TypedDict, total=False):
@@ -57,9 +60,10 @@ class Description(TypedDict, total=False):
     dense_activations: list[list[str]] | None  # Of the trunk and the actor, if NumPy can run them.
     normalized_critic: bool
     shapes: dict[str, list[list[int]]]
-    # Only for Keras 2 weights.
+    # Only for what was not exported by us.
+    settings: dict[str, object]  # The defaults of a run that starts from it.
+    fitted: bool  # An export that has been through Keras.
     assumptions: str
-    settings: dict[str, object]  # The defaults of a run that starts from them.
     old_mean: str
 
 
@@ -73,6 +77,9 @@ class SavedPolicy:
     return_scaling: np.ndarray
     to_our_outputs: Callable[[np.ndarray], np.ndarray] | None = None  # For an actor with other conventions.
     trusted: bool = False  # The user lets it run whatever code it names.
+    custom_objects: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    content: bytes = b""  # The file as it was read, since a run that goes on replaces it.
+    trunk_weights: list[np.ndarray] | None = None  # Of a Keras model, whose user may have frozen any: all, in order.
 
     @property
     def observation_clip(self) -> float:
@@ -89,17 +96,12 @@ class SavedPolicy:
         return count()(self.description["env_settings"].get("preprocessing", 1))
 
     def require_fit(self, task: Task, env_name: str) -> None:
-        """Bounds of observations may differ; anything that changes what a weight means may not."""
-        mine, theirs = self.task.observations, task.observations
-        for kind, saved, wanted, fits in (
-            ("observations", mine.space, theirs.space, np.array_equal(mine.measured, theirs.measured)),
-            ("actions", self.task.actions.space, task.actions.space, _same(self.task.actions, task.actions)),
-        ):
-            if not fits:
-                raise UsageError(
-                    f"{self.path} is for {self.description['env']}, whose {kind} are {_brief(saved)}; "
-                    f"{env_name} has {_brief(wanted)}. Use a matching file or environment."
-                )
+        if difference := self.task.difference(task):
+            kind, saved, wanted = difference
+            raise UsageError(
+                f"{self.path} is for {self.description['env']}, whose {kind} are {saved}; "
+                f"{env_name} has {wanted}. Use a matching file or environment."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,10 +136,19 @@ def find(source: str | Path, latest: bool = False) -> Path:
     raise UsageError(f"{path} holds no exported policy. Give a run folder or an actor.h5.")
 
 
-def read(path: Path, head: str = "actor", trust: bool = False) -> SavedPolicy:
+def read(
+    path: Path, head: str = "actor", trust: bool = False, custom_objects: Mapping[str, object] | None = None
+) -> SavedPolicy:
     """Raises Keras2File for one that keras2_weights.read takes instead."""
     with opened(path) as file:
-        return _read(path, file, head, trust)
+        return _read(path, file, head, trust, custom_objects or {})
+
+
+def critic_of(actor: SavedPolicy) -> SavedPolicy | None:
+    """The one that was exported with it."""
+    beside = actor.path.with_name("critic.h5")
+    critic = read(beside, "critic", actor.trusted, actor.custom_objects) if beside.is_file() else None
+    return critic if critic and critic.description == actor.description else None
 
 
 @contextlib.contextmanager
@@ -151,15 +162,19 @@ def opened(path: Path) -> Iterator[h5py.File]:
         raise UsageError(f"{path} is not a whole .h5 model ({one_line(error)}). Copy or export it again.") from None
 
 
-def _read(path: Path, file: h5py.File, head: str, trust: bool) -> SavedPolicy:
+def _read(path: Path, file: h5py.File, head: str, trust: bool, custom_objects: Mapping[str, object]) -> SavedPolicy:
     if GROUP not in file:
         old_model = "model_weights" in file and not np.asarray(
             file.attrs.get("keras_version", ""), "S"
         ).item().startswith(b"3")
         if old_model or "layer_names" in file.attrs:
             raise Keras2File(f"{path} holds Keras 2 weights, which only play and --init_from take. Give an actor.h5.")
-        what = "a Keras model that tf_a3c did not export" if "model_weights" in file else "weights without a model"
-        raise UsageError(f"{path} holds {what}. Give the actor.h5 from a run's best/ or export/.")
+        remedy = "Give the actor.h5 from a run's best/ or export/."
+        if "model_weights" in file:
+            raise KerasFile(
+                f"{path} holds a Keras model that tf_a3c did not export, which only --init_from takes. {remedy}"
+            )
+        raise UsageError(f"{path} holds weights without a model. {remedy}")
     group = file[GROUP]
     description: Description = json.loads(group.attrs["description"])
     if description["format_version"] > FORMAT_VERSION:
@@ -169,9 +184,8 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool) -> SavedPolicy:
         )
     if group.attrs["head"] != head:
         raise UsageError(f"{path} is the {group.attrs['head']}. Give the {head}.h5 beside it.")
-    code = next(model_config.code_in(json.loads(file.attrs["model_config"])), None)
-    if code and not trust:
-        raise UsageError(f"{path} contains code ({code!a}). If you trust it, add --trust (trust=True in Python).")
+    if not trust:
+        model_config.require_harmless(path, json.loads(file.attrs["model_config"]), custom_objects)
 
     space = spaces.from_json(description["observation_space"])
     observations = ObservationLayout(space, description["images"], description.get("pictures", False))
@@ -182,21 +196,17 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool) -> SavedPolicy:
             parts[part] = [hdf5.array(group[part], shape) for shape in shapes]
         elif not shapes:
             parts[part] = []
-        elif part in file["model_weights"] or part == head:
+        elif part != STATE and (part in file["model_weights"] or part == head):
             layer = file["model_weights"][part]
             names = layer.attrs["weight_names"][: len(shapes)]  # Trainable ones come first.
             parts[part] = [hdf5.array(layer[name], shape) for name, shape in zip(names, shapes, strict=True)]
+    if "trunk" in file["model_weights"]:
+        layer = file["model_weights"]["trunk"]
+        others = [layer[name] for name in layer.attrs["weight_names"][len(parts["trunk"]) :]]
+        if state := [hdf5.array(it, it.shape) for it in others if it.dtype == np.float32]:
+            parts[STATE] = state
     scalings = (
         hdf5.array(group["observation_scaling"], (2, *observations.shape)),
         hdf5.array(group["return_scaling"], (2,)),
     )
-    return SavedPolicy(path, description, task, parts, *scalings, trusted=trust)
-
-
-def _same(saved: ActionLayout, wanted: ActionLayout) -> bool:
-    return spaces.to_json(saved.space) == spaces.to_json(wanted.space)
-
-
-def _brief(space: gym.Space) -> str:
-    whole = " ".join(str(space).split())
-    return whole if len(whole) < 80 else f"{type(space).__name__}{space.shape or ''}"
+    return SavedPolicy(path, description, task, parts, *scalings, None, trust, custom_objects, file.id.get_file_image())

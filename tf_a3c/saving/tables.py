@@ -38,10 +38,12 @@ class Mark(NamedTuple):
     rows: int = 0
     latest: Sequence[str] = ()  # Its last lines.
     older_until: float = -1  # The rows before those have at most this in their first column.
+    info_keys: Sequence[str] = ()  # Those that the lines have columns for.
 
 
 class TablesState(TypedDict, total=False):
     marks: dict[str, Mark]
+    metrics_rows: int
     sizes: dict[str, int]  # In bytes: all that the first checkpoints held, and all that their readers use.
 
 
@@ -50,11 +52,17 @@ class _Row(NamedTuple):
     others: list[str]  # The cells of columns that the user has added.
 
 
-def read_table(path: Path) -> dict[str, np.ndarray]:
+def read_table(path: Path, info_keys: Sequence[str] = ()) -> dict[str, np.ndarray]:
     """Each column by name, with the rows in the order of training."""
-    names = COLUMNS[path.name]
-    rows = np.fromiter((row.values for row in _read(path)[1]), np.dtype((float, len(names))))
-    return dict(zip(names, rows[np.lexsort(rows.T[::-1])].T))
+    names, optional = COLUMNS[path.name], info_columns(path, info_keys)
+    found = read_rows(path, names, optional)[1]
+    rows = np.fromiter((row.values for row in found), np.dtype((float, len(names) + len(optional))))
+    return dict(zip([*names, *optional], rows[np.lexsort(rows.T[::-1])].T))
+
+
+def info_columns(path: Path, info_keys: Sequence[str]) -> list[str]:
+    """They follow COLUMNS. A cell is empty where there was no number."""
+    return [f"mean_{key}" if path.name == "eval.csv" else key for key in info_keys]
 
 
 def marks_at(state: TablesState, progress: Mapping[str, float]) -> dict[str, Mark]:
@@ -84,11 +92,16 @@ def check_tables(folder: Path, recorder_state: TablesState, ledger_state: Mappin
 class Table:
     """Appends to one of the files. It is never held open: an editor would replace it, and Google Drive not copy it."""
 
-    def __init__(self, path: Path, mark: Mark | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, path: Path, mark: Mark | None, warn: Callable[[str], None], info_keys: Sequence[str] = ()
+    ) -> None:
         """Rows after `mark` are cut off, since they will recur. Without one, the table starts empty."""
         self._path, self._warn = path, warn
-        self._rows, latest, self._older_until = mark or Mark()
+        self._rows, latest, self._older_until, earlier_keys = mark or Mark()
+        self._info_keys, self._columns = info_keys, [*COLUMNS[path.name], *info_columns(path, info_keys)]
         self._latest, self._unwritten = list(latest), 0
+        if list(earlier_keys) != list(info_keys):
+            self._latest = [_with_keys(line, earlier_keys, info_keys) for line in latest]
         self._header, self._padding, self.size = b"", "", -1  # Of the file as it was left.
         self._refused = False
         if not mark:
@@ -108,7 +121,7 @@ class Table:
         return self._mark()
 
     def _mark(self) -> Mark:
-        return Mark(self._rows, list(self._latest), self._older_until)
+        return Mark(self._rows, list(self._latest), self._older_until, self._info_keys)
 
     def _write(self, sync: bool) -> None:
         """Rows that a full disk refuses, or Windows while a spreadsheet has the file, are kept for the next call."""
@@ -153,7 +166,7 @@ class Table:
             aside = path.replace(path.with_suffix(time.strftime(".%Y%m%d-%H%M%S.csv")))
             self._warn(f"{error} It is now {aside}.")
             mended = _mend(path, self._mark())
-        header = _line([*COLUMNS[path.name], *mended.added]).encode(errors="surrogateescape")
+        header = _line([*self._columns, *mended.added]).encode(errors="surrogateescape")
         with atomic.replacing(path) as partial:
             size = partial.write_bytes(header + "".join(mended.lines).encode(errors="surrogateescape"))
         if (lost := self._rows - len(mended.lines)) > 0:
@@ -161,7 +174,7 @@ class Table:
         elif mended.restored > self._unwritten:
             self._warn(f"{path} lacked {mended.restored - self._unwritten:,} of its rows, which have been put back.")
         self._header, self._padding, self.size, self._rows = header, "," * len(mended.added), size, len(mended.lines)
-        width = len(COLUMNS[path.name])
+        width = len(self._columns)
         self._latest = [",".join(line.rstrip("\n").split(",")[:width]) for line in mended.lines[-KEPT_ROWS:]]
         self._older_until = max(map(_key, mended.lines[:-KEPT_ROWS]), default=-1)
 
@@ -174,7 +187,8 @@ class _Mended(NamedTuple):
 
 def _mend(path: Path, mark: Mark) -> _Mended:
     """The table up to `mark`, in order. The mark's own values stand, since a cut can fall inside a number."""
-    added, rows = _read(path) if _size(path) else ([], iter(()))
+    names, optional = COLUMNS[path.name], info_columns(path, mark.info_keys)
+    added, rows = read_rows(path, names, optional) if _size(path) else ([], iter(()))
     older: list[str] = []
     notes: dict[float, list[list[str]]] = collections.defaultdict(list)
     wanted = collections.Counter(map(_key, mark.latest))
@@ -182,16 +196,22 @@ def _mend(path: Path, mark: Mark) -> _Mended:
         if len(notes.get(values[0], ())) < wanted[values[0]]:
             notes[values[0]].append(others)
         elif values[0] <= mark.older_until:
-            whole = (int(value) if name in _COUNTS else value for name, value in zip(COLUMNS[path.name], values))
+            whole = (int(value) if name in _COUNTS else value for name, value in zip([*names, *optional], values))
             older.append(_numbers(whole) + _after(others))
     restored = len(mark.latest) - sum(map(len, notes.values()))
     latest = [line + _after((notes[_key(line)] or [[""] * len(added)]).pop(0)) for line in mark.latest]
     return _Mended(added, sorted(older, key=_key) + latest, restored)
 
 
-def _read(path: Path) -> tuple[list[str], Iterator[_Row]]:
-    """The names of added columns, and the rows."""
-    names = COLUMNS[path.name]
+def _with_keys(line: str, old: Sequence[str], new: Sequence[str]) -> str:
+    cells = line.split(",")
+    fixed = len(cells) - len(old)
+    known = dict(zip(old, cells[fixed:]))
+    return ",".join(cells[:fixed] + [known.get(key, "") for key in new])
+
+
+def read_rows(path: Path, names: Sequence[str], optional: Sequence[str]) -> tuple[list[str], Iterator[_Row]]:
+    """The names of all other columns, and the rows. An `optional` column or cell that is absent reads as NaN."""
 
     def refusal(cause: object) -> UsageError:
         return UsageError(f"cannot read {path}: {cause}. Mend it, and save it as CSV.")
@@ -220,7 +240,8 @@ def _read(path: Path) -> tuple[list[str], Iterator[_Row]]:
     for name in names:
         if found.count(name) != 1:
             raise refusal(f"its first row must name the columns, and has {found.count(name) or 'no'} {name!r}")
-    ours, theirs = [found.index(name) for name in names], [i for i, name in enumerate(found) if name not in names]
+    places = {name: found.index(name.lower()) for name in [*names, *optional] if name.lower() in found}
+    theirs = sorted(set(range(len(found))) - set(places.values()))
 
     def rows() -> Iterator[_Row]:
         marks: set[str] = set()
@@ -230,7 +251,11 @@ def _read(path: Path) -> tuple[list[str], Iterator[_Row]]:
             try:
                 if any(map(str.strip, cells[len(header) :])):
                     raise ValueError("it has more cells than the header")
-                yield _Row([_number(name, cells[i], marks) for name, i in zip(names, ours)], [cells[i] for i in theirs])
+                values = [_number(name, cells[places[name]], marks) for name in names]
+                for name in optional:
+                    text = cells[places[name]].strip() if name in places else ""
+                    values.append(_number(name, text, marks) if text else math.nan)
+                yield _Row(values, [cells[i] for i in theirs])
             except ValueError as error:
                 # A run that is writing, or was killed, can leave part of a last row.
                 if not (short or not lines[-1].endswith("\n")) or next(records, None):
@@ -239,24 +264,28 @@ def _read(path: Path) -> tuple[list[str], Iterator[_Row]]:
     return [header[i] for i in theirs], rows()
 
 
-def _number(name: str, cell: str, marks: set[str]) -> float:
+def _number(name: str, text: str, marks: set[str]) -> float:
     """`marks` gathers the file's decimal marks. 1,234 is unclear in a file that has both, or as a count."""
-    if cell.isdecimal():
-        return float(cell)
-    marks.update(mark for mark in ".," if mark in cell)
+    if text.isdecimal():
+        return float(text)
+    marks.update(mark for mark in ".," if mark in text)
     try:
-        number = float(cell.replace(",", ".").replace("−", "-"))
+        number = float(text.replace(",", ".").replace("−", "-"))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise ValueError(f"{name} is {cell[:40]!r}, which is not a plain number")
-    if len(marks) > 1 or (name in _COUNTS and (number % 1 or re.search(r"[.,]\d{3}\s*$", cell))):
-        raise ValueError(f"{name} is {cell[:40]!r}, but numbers need one kind of decimal mark and none for thousands")
+        raise ValueError(f"{name} is {text[:40]!r}, which is not a plain number")
+    if len(marks) > 1 or (name in _COUNTS and (number % 1 or re.search(r"[.,]\d{3}\s*$", text))):
+        raise ValueError(f"{name} is {text[:40]!r}, but numbers need one kind of decimal mark and none for thousands")
     return number
 
 
+def cell(value: float) -> str:
+    return str(value) if not isinstance(value, float) else "" if math.isnan(value) else f"{value:.10g}"
+
+
 def _numbers(row: Iterable[float]) -> str:
-    return ",".join(f"{value:.10g}" if isinstance(value, float) else str(value) for value in row)
+    return ",".join(map(cell, row))
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -1,35 +1,44 @@
 """A trained policy, ready to act. Small networks run without TensorFlow."""
 
 import contextlib
+import copy
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.config.options import Settings, parse_value
-from tf_a3c.config.settings import ENV_OPTIONS, OPTIONS, Config, EnvSettings
+from tf_a3c.config.settings import ENV_OPTIONS, OPTIONS, Config, EnvSettings, on_another_env
 from tf_a3c.config.values import as_text
-from tf_a3c.envs import adapters, probe
+from tf_a3c.envs import adapters, probe, spaces
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.trust import require_harmless
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience import exploration
-from tf_a3c.models import choosing
+from tf_a3c.models import choosing, loaded_actor
+from tf_a3c.models.backend import Model
 from tf_a3c.models.numpy_actor import NumpyActor
-from tf_a3c.saving import keras2_weights, saved_policy
+from tf_a3c.saving import keras2_weights, keras_models, saved_policy
 
 Forward = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]  # Observations, memory -> outputs, next memory.
 
 
 class Policy:
+    """`load_policy` and `Run.policy` make one. It outlives its files, and can be pickled."""
+
     def __init__(self, saved: saved_policy.SavedPolicy, env_overrides: Settings) -> None:
         self._saved, self._task, description = saved, saved.task, saved.description
         self.description = description
         self._rng = np.random.default_rng()
+        self._models: dict[str, Model] = {}  # Those that have been loaded in Keras.
+        self._saved_critic: saved_policy.SavedPolicy | None = None
+        with contextlib.suppress(UsageError):  # Acting does not need it.
+            self._saved_critic = saved_policy.critic_of(saved) if saved.content else None
         try:
             self._recurrent_size = 2 * description["state_size"]
             saved_settings = {
@@ -38,48 +47,110 @@ class Policy:
                 **description["env_settings"],
             }
             parsed = {name: parse_value(name, value, ENV_OPTIONS) for name, value in saved_settings.items()}
-            self._env_settings, self._given = EnvSettings(**parsed | env_overrides), set(env_overrides)
-            self._forward = self._load_forward()
+            self._env_settings, self._overrides = EnvSettings(**parsed | env_overrides), env_overrides
+            self._load_forward()
             self.reset()
             self._forward(
                 np.zeros((1, *self._task.observations.shape), self._task.observations.dtype), self._recurrent_state
             )
+        except UsageError:
+            raise
         except Exception as error:
             raise UsageError(f"{saved.path} cannot be run ({one_line(error)}). Export it again.") from error
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode. `seed` seeds sampled actions."""
         self._recurrent_state = np.zeros((1, self._recurrent_size), np.float32)
+        self._batch_state: np.ndarray | None = None
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # Apart from an environment with the same seed.
 
     def act(self, observation: object, mask: object = None, sample: bool = False) -> Any:
         """An action for `env.step`: the greedy one, or with `sample` a draw from the policy."""
-        layout, description = self._task.actions, self._saved.description
-        try:
-            encoded = self._task.observations.checked(observation)[None]
-        except ValueError as error:
-            if self._task.observations.images:
-                raise UsageError(f"{error}. This policy sees frame stacks: use policy.make_env().") from None
-            raise
-        outputs, self._recurrent_state = self._forward(encoded, self._recurrent_state)
-        if self._saved.to_our_outputs:
-            outputs = self._saved.to_our_outputs(outputs)
-        mask = adapters.mask_in(observation, {"action_mask": mask})
-        masks = None if mask is None else layout.encode_mask(mask)[None]
-        if sample and (sampler := choosing.SAMPLERS.get(self._saved.distribution)):
-            return layout.decode(sampler(layout, self._rng, outputs, masks))[0]
-        actions = choosing.greedy(layout, outputs, masks)
-        if sample:
-            if self._saved.distribution == "deterministic":
-                raise UsageError("this policy is deterministic, so there is nothing to sample. Drop --sample.")
-            exploration.randomise(actions, layout.num_logits, masks, description["eval_epsilon"], self._rng)
-        return layout.decode(actions)[0]
+        outputs, self._recurrent_state = self._outputs(self._encode(observation), self._recurrent_state)
+        return self._task.actions.decode(self._choose(outputs, self._mask(observation, mask), sample))[0]
+
+    def act_batch(self, observations: Any, masks: Any = None, sample: bool = False, starts: Any = None) -> Any:
+        """An action for each observation: an array, or for nested actions a list.
+
+        A recurrent policy keeps a state for each row, until `reset` or until `starts` is true for that row.
+        """
+        layout, encoded = self._task.actions, self._task.observations.checked_batch(observations)
+        state = self._batch_state if self._recurrent_size else None
+        state = np.zeros((len(encoded), self._recurrent_size), np.float32) if state is None else state
+        if masks is None and isinstance(observations, list):
+            masks = [adapters.mask_in(observation, {}) for observation in observations]
+        masks = adapters.mask_in(observations, {"action_mask": masks})
+        for name, rows in (("recurrent states", state), ("masks", masks), ("starts", starts)):
+            if rows is not None and len(rows) != len(encoded):
+                remedy = "Call reset() first" if rows is state else "Give one for each"
+                raise UsageError(f"there are {len(encoded)} observations, but {len(rows)} {name}. {remedy}.")
+        if starts is not None:
+            state = state * ~np.asarray(starts, bool)[:, None]
+        outputs, self._batch_state = self._outputs(encoded, state)
+        actions = layout.decode(self._choose(outputs, None if masks is None else layout.encode_masks(masks), sample))
+        return actions if layout.leaves[0][0] else np.asarray(actions)
+
+    def probabilities(self, observation: object, mask: object = None) -> Any:
+        """With which `act(sample=True)` takes each discrete action; for several choices, an array for each."""
+        layout, masks = self._task.actions, self._mask(observation, mask)
+        if not layout.discrete_dims:
+            raise UsageError(
+                "this policy's actions are continuous, so they have no probabilities. Use act(sample=True)."
+            )
+        outputs, _ = self._outputs(self._encode(observation), self._recurrent_state)
+        if self._saved.distribution == "epsilon_greedy":
+            epsilon, (best,) = self.description["eval_epsilon"], choosing.greedy(layout, outputs, masks)[0].astype(int)
+            chances = epsilon * choosing.probabilities(layout, 0 * outputs, masks)[0][0]
+            chances[best] += 1 - epsilon
+            return chances
+        found = [rows[0] for rows in choosing.probabilities(layout, outputs, masks)]
+        return found if found[1:] else found[0]
+
+    def value(self, observation: object, mask: object = None) -> float:
+        """V(s) in reward units; from a critic of actions, Q(s, a) for the greedy one."""
+        layout, encoded = self._task.actions, self._encode(observation)
+        inputs = [keras_models.inputs(self._task.observations, observation)]
+        inputs += np.split(self._recurrent_state, 2, axis=1) if self._recurrent_size else []
+        if self._saved.distribution == "epsilon_greedy":
+            masks = self._mask(observation, mask)
+            return float(
+                keras_models.first_output(self.actor, inputs).max(
+                    where=True if masks is None else masks, initial=-np.inf
+                )
+            )
+        if not (critic := self.critic):
+            raise UsageError(
+                f"{self._saved.path} has no critic.h5 of the same export beside it. Load the run's folder."
+            )
+        if self._saved.distribution != "softmax_gaussian":
+            (action,) = layout.decode(choosing.greedy(layout, self._outputs(encoded, self._recurrent_state)[0], None))
+            inputs.append(np.hstack([np.asarray(spaces.pick(action, path)).ravel() for path, _ in layout.leaves])[None])
+        return float(keras_models.first_output(critic, inputs)[0, 0])
+
+    @property
+    def actor(self) -> Model:
+        """The Keras model, as exported. From now on this policy acts with it, so `fit` changes the policy too."""
+        if "actor" not in self._models:
+            if not self._saved.content:
+                raise UsageError(
+                    f"{self._saved.path} holds Keras 2 weights and no model. Train with --init_from first."
+                )
+            self._models["actor"] = keras_models.load(self._saved)
+            self._load_forward()
+        return self._models["actor"]
+
+    @property
+    def critic(self) -> "Model | None":
+        """Likewise. A Q-learner has none, nor has an actor.h5 that is on its own."""
+        if self._saved_critic and "critic" not in self._models:
+            self._models["critic"] = keras_models.load(self._saved_critic)
+        return self._models.get("critic")
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """A new environment with the wrappers and preprocessing of training."""
         if not self._saved.trusted:
-            require_harmless(self._env_settings, self._given, self._saved.path)
+            require_harmless(self._env_settings, set(self._overrides), self._saved.path)
         env = probe.open_env(EnvMaker(self._env_settings), render_mode)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(probe.close_env, env)
@@ -87,25 +158,86 @@ class Policy:
             on_failure.pop_all()
         return env
 
-    def _load_forward(self) -> Forward:
-        saved = self._saved
-        if activations := saved.description["dense_activations"]:
-            actor = NumpyActor(activations, saved.observation_clip)
-            actor.load(saved.parts, saved.observation_scaling)
-            return actor
-        from tf_a3c.models import loaded_actor
+    def __copy__(self) -> "Policy":
+        twin = object.__new__(Policy)
+        vars(twin).update(vars(self), _models=dict(self._models))
+        return twin
 
-        model, dtype = loaded_actor.load_model(saved.path, saved.trusted), self._task.observations.dtype
-        return loaded_actor.load(
-            model, saved.parts, saved.observation_scaling, saved.observation_clip, dtype, self._recurrent_size
+    def __getstate__(self) -> bytes:
+        """By cloudpickle, for the functions and classes of a script or a notebook."""
+        weights = {name: model.get_weights() for name, model in self._models.items()}
+        return cloudpickle.dumps((vars(self) | {"_forward": None, "_models": {}}, weights))
+
+    def __setstate__(self, state: bytes) -> None:
+        attributes, weights = cloudpickle.loads(state)
+        vars(self).update(attributes)
+        for name, arrays in weights.items():
+            getattr(self, name).set_weights(arrays)
+        if "actor" not in weights:
+            self._load_forward()
+
+    def _on_another_env(self, env: str | Callable | None, env_kwargs: Settings | None) -> "Policy":
+        """A twin with a state of its own."""
+        twin = copy.copy(self)
+        twin._env_settings = settings = on_another_env(self._env_settings, env, env_kwargs)
+        twin._overrides = self._overrides | ({"env": env} if env else {})
+        if settings.env_kwargs.keys() == (env_kwargs or {}).keys():  # None of them is the file's.
+            twin._overrides["env_kwargs"] = settings.env_kwargs
+        return twin
+
+    def _encode(self, observation: object) -> np.ndarray:
+        try:
+            return self._task.observations.checked(observation)[None]
+        except ValueError as error:
+            if self._task.observations.images:
+                raise UsageError(f"{error}. This policy sees frame stacks: use policy.make_env().") from None
+            raise
+
+    def _mask(self, observation: object, mask: object) -> np.ndarray | None:
+        mask = adapters.mask_in(observation, {"action_mask": mask})
+        return None if mask is None else self._task.actions.encode_mask(mask)[None]
+
+    def _outputs(self, encoded: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        outputs, recurrent_state = self._forward(encoded, recurrent_state)
+        return self._saved.to_our_outputs(outputs) if self._saved.to_our_outputs else outputs, recurrent_state
+
+    def _choose(self, outputs: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
+        layout = self._task.actions
+        if sample and (sampler := choosing.SAMPLERS.get(self._saved.distribution)):
+            return sampler(layout, self._rng, outputs, masks)
+        actions = choosing.greedy(layout, outputs, masks)
+        if sample:
+            if self._saved.distribution == "deterministic":
+                raise UsageError("this policy is deterministic, so there is nothing to sample. Drop --sample.")
+            exploration.randomise(actions, layout.num_logits, masks, self.description["eval_epsilon"], self._rng)
+        return actions
+
+    def _load_forward(self) -> None:
+        saved, activations = self._saved, self.description["dense_activations"]
+        self._forward: Forward
+        if activations and "actor" not in self._models:
+            self._forward = actor = NumpyActor(activations, saved.observation_clip)
+            actor.load(saved.parts, saved.observation_scaling)
+            return
+        self._models["actor"] = model = self._models.get("actor") or keras_models.load(saved)
+        scaling = saved.observation_scaling, saved.observation_clip
+        self._forward = loaded_actor.load(
+            model, saved.parts, *scaling, self._task.observations.dtype, self._recurrent_size
         )
 
 
-def open_policy(source: str, latest: bool, env_overrides: Settings, conventions: Settings, trust: bool) -> Policy:
+def open_policy(
+    source: str,
+    latest: bool,
+    env_overrides: Settings,
+    conventions: Settings,
+    trust: bool,
+    custom_objects: Mapping[str, object] | None = None,
+) -> Policy:
     """`conventions` are the flags that describe a Keras 2 file. What is assumed for one goes to standard error."""
     path = saved_policy.find(source, latest)
     try:
-        saved = saved_policy.read(path, trust=trust)
+        saved = saved_policy.read(path, trust=trust, custom_objects=custom_objects)
     except saved_policy.Keras2File:
         if "env" not in env_overrides:
             raise UsageError(f"{path} holds Keras 2 weights, which do not name their environment. Add --env.") from None
@@ -125,18 +257,20 @@ def load_policy(
     latest: bool = False,
     *,
     trust: bool = False,
+    custom_objects: Mapping[str, object] | None = None,
+    env_kwargs: Settings | None = None,
     **conventions: str | None,
 ) -> Policy:
     """The best policy of a run folder (with `latest`, its last), or the one in an .h5 file.
 
     `env`, an id or a function, replaces the environment of training; the policy must fit it. Keras 2 weights
     need it, and take `activation`, `old_heads` and `old_mean` as `play` does. `trust` lets the file
-    run whatever code it names.
+    run whatever code it names; `custom_objects` supplies its custom layers instead, as in Keras.
     """
-    overrides = parse_keywords({"env": env}, ENV_OPTIONS)
+    overrides = parse_keywords({"env": env, "env_kwargs": env_kwargs}, ENV_OPTIONS)
     given = parse_keywords(conventions, keras2_weights.OPTIONS)
     trust = parse_keywords({"trust": trust}, OPTIONS).get("trust", False)  # So that "false" is not true.
-    policy = open_policy(os.fspath(source), latest, overrides, given, trust)
+    policy = open_policy(os.fspath(source), latest, overrides, given, trust, custom_objects)
     if env is not None:
         probe.close_env(policy.make_env())
     return policy

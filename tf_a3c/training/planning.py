@@ -6,8 +6,8 @@ from pathlib import Path
 from tf_a3c.algorithms import registry
 from tf_a3c.config import defaults
 from tf_a3c.config.options import Settings, options_of
-from tf_a3c.config.settings import OPTIONS, Config, env_settings
-from tf_a3c.config.values import as_text
+from tf_a3c.config.settings import OPTIONS, Config, env_settings, on_another_env
+from tf_a3c.config.values import as_text, placeholders, with_placeholders
 from tf_a3c.core.algorithm import Algorithm
 from tf_a3c.envs import spaces
 from tf_a3c.envs.making import EnvMaker
@@ -37,6 +37,7 @@ class Plan:
     task: Task
     traits: defaults.TaskTraits
     make_env: EnvMaker
+    make_eval_env: EnvMaker
     probe_steps: int
     checkpoint: Resumed | None
     warm_start: SavedPolicy | None
@@ -44,7 +45,8 @@ class Plan:
     notes: list[str]
 
 
-def make_plan(given: Settings, run_dir: Path, resuming: bool) -> Plan:
+def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_start.FromPython | None = None) -> Plan:
+    from_python = from_python or warm_start.FromPython()
     warnings: list[str] = []
     options = registry.options_for({"algo": given.get("algo"), "run_dir": run_dir, "resume": resuming})
     saved, checkpoint = read_run(run_dir, options, warnings.append) if resuming else ({}, None)
@@ -55,7 +57,7 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool) -> Plan:
         raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
 
     if asked.init_from and not checkpoint and "preprocessing" not in chosen:
-        saved["preprocessing"] = warm_start.preprocessing(asked)
+        saved["preprocessing"] = warm_start.preprocessing(asked, from_python)
     steps = 0 if checkpoint else 1 if asked.deterministic else _PROBE_STEPS
     make_env = EnvMaker(env_settings(saved | given))
     found = _look(asked, make_env, steps)
@@ -64,6 +66,12 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool) -> Plan:
         make_env = EnvMaker(env_settings(saved | given))
         found = dataclasses.replace(again := _look(asked, make_env, steps), steps=found.steps + again.steps)
     warnings += found.warnings
+    make_eval_env, eval_limit = _evaluation(asked, make_env, found)
+    if make_eval_env is not make_env:
+        saved = {"eval_max_steps": eval_limit or Config().eval_max_steps} | saved
+    for flag in ("env_kwargs", "eval_env_kwargs"):
+        if objects := ", ".join(placeholders(with_placeholders(chosen.get(flag, {})))):
+            notes.append(f"{flag} holds Python objects ({objects}), which are not saved: pass it again to resume")
     # How long a step takes must not shape a run that has to repeat.
     traits = dataclasses.replace(found.traits, slow=found.traits.slow and not asked.deterministic)
     if given.get("runtime", saved.get("runtime")) != saved.get("runtime"):
@@ -72,18 +80,14 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool) -> Plan:
     if asked.init_from and not checkpoint:
         algorithm, fresh = registry.resolve(given, traits, saved)
         algorithm.check(fresh, found.task)
-        actor, *others = algorithm.heads(fresh, found.task)
+        actor, *others = heads = algorithm.heads(fresh, found.task)
         wants_values = not actor.pop_art and any(head.name == "critic" and not head.reads_actions for head in others)
-        start = warm_start.read(asked, found.task, wants_values)
-    if start and "assumptions" in start.description:
-        warnings.append(start.description["assumptions"])
-        saved = start.description["settings"] | {"normalize_observations": False} | saved
-        if chosen.get("normalize_observations"):
+        start = warm_start.read(asked, found.task, wants_values, from_python)
+        warnings += filter(None, [start.description.get("assumptions")])
+        called_for = warm_start.defaults(start, fresh, heads, bool(algorithm.replay))
+        if chosen.get("normalize_observations") and called_for.get("normalize_observations") is False:
             raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
-    if start and (activations := start.description.get("dense_activations")) and activations[1][1:]:
-        saved = {"activation": activations[1][0]} | saved  # Algorithms' defaults differ, and no shape would show it.
-    if start and "critic" in start.parts:
-        saved = {"normalize_critic": start.description.get("normalized_critic", False)} | saved
+        saved = called_for | saved
     notes += [] if "algo" in saved else registry.remarks(given, traits)
     algorithm, config = registry.resolve(given, traits, saved)
     config = _fit_rows(config, found.task, given)
@@ -110,8 +114,38 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool) -> Plan:
     applying = defaults.applicable(config, traits).items()
     settings = {name: value for name, value in applying if name not in _NOT_SAVED and value is not None}
     return Plan(
-        algorithm, config, settings, found.task, traits, make_env, found.steps, checkpoint, start, warnings, notes
+        algorithm,
+        config,
+        settings,
+        found.task,
+        traits,
+        make_env,
+        make_eval_env,
+        found.steps,
+        checkpoint,
+        start,
+        warnings,
+        notes,
     )
+
+
+def _evaluation(asked: Config, make_env: EnvMaker, trained: Probe) -> tuple[EnvMaker, int | None]:
+    """What builds evaluation's environments, and their time limit."""
+    if asked.eval_env is None and asked.eval_env_kwargs is None:
+        return make_env, trained.traits.time_limit
+    flag = "eval_env" if asked.eval_env or placeholders(asked.eval_env_kwargs or {}) else "env"
+    make_eval_env = EnvMaker(on_another_env(make_env.settings, asked.eval_env, asked.eval_env_kwargs), flag)
+    found = _look(dataclasses.replace(asked, deterministic=False), make_eval_env, steps=0)
+    if difference := trained.task.difference(found.task):
+        kind, ours, theirs = difference
+        raise UsageError(
+            f"evaluation's {kind} are {theirs}, but training's are {ours}. Mend --eval_env or --eval_env_kwargs."
+        )
+    if found.task.grouping != trained.task.grouping:
+        raise UsageError(
+            "evaluation and training must both be one environment, or vectors or agents of one size. Mend --eval_env."
+        )
+    return make_eval_env, found.traits.time_limit
 
 
 def _fit_rows(config: Config, task: Task, given: Settings) -> Config:

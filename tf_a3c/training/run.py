@@ -7,7 +7,7 @@ import shlex
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,15 @@ from tf_a3c.config import defaults
 from tf_a3c.config.values import as_text
 from tf_a3c.core import placing
 from tf_a3c.core.parameter_server import ParameterServer
-from tf_a3c.core.progress import Progress
+from tf_a3c.core.progress import Metrics, Progress
 from tf_a3c.core.worker import Worker
 from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.errors import RunError, cannot_write, one_line
 from tf_a3c.experience.records import ServerHandle, Snapshot, State
 from tf_a3c.models import backend
+from tf_a3c.monitoring import callbacks
 from tf_a3c.monitoring.console import Console
+from tf_a3c.monitoring.dispatcher import Dispatcher
 from tf_a3c.monitoring.evaluator import Evaluator
 from tf_a3c.monitoring.keyboard import Keyboard
 from tf_a3c.monitoring.recorder import Recorder
@@ -41,7 +43,7 @@ _CLOSING_SECONDS = 10.0
 
 
 class Run:
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, folder: Path, listeners: Sequence[callbacks.Callback] = ()) -> None:
         """Builds and traces everything. Nothing is written yet, so this may still refuse."""
         self._plan, self._config, self._folder = plan, plan.config, folder
         self._stop = Stop()
@@ -55,11 +57,15 @@ class Run:
         if self._state:
             server.set_state(self._state["store"])
         elif plan.warm_start:
-            server.start_from(*warm_start.merge(plan.warm_start, networks.layout, server.pull().weights))
+            server.start_from(*warm_start.merge(plan.warm_start, networks))
         self._first_steps = server.progress.steps
-        self._factory = WorkerFactory(plan.algorithm, networks, plan.make_env, self._stop.is_set)
+        self._factory = WorkerFactory(
+            plan.algorithm, networks, plan.make_env, self._stop.is_set, make_eval_env=plan.make_eval_env
+        )
         inherited = None if self._same_task else self._state["recorder"]["best"]
         self._evaluator = Evaluator(self._factory, server, self._stop, Snapshot(**inherited) if inherited else None)
+        self._dispatcher = Dispatcher(listeners, self._stop, self._has_events if plan.config.on_one_thread else None)
+        self._callbacks_state: State = self._state.get("callbacks", {})
         self._schedule = self._make_schedule()
         self._schedule.set_state(self._state.get("schedule", {}))
         self._ready = threading.Lock()
@@ -73,7 +79,7 @@ class Run:
 
     def hurry(self) -> None:
         """Ends every wait for an environment. Safe from any thread."""
-        self._threads.impatient = True
+        self._threads.impatient = self._dispatcher.hurried = True
 
     def execute(self, with_console: bool) -> State:
         """Trains, saves, and returns the summary. The environments stay open until `close`."""
@@ -88,6 +94,11 @@ class Run:
             self._guard(self._wind_down)
             self._save(last=True)
             self._terminal.end_bar()
+            self._dispatcher.end()
+            if (raised := self._dispatcher.error) and raised is self._stop.error:
+                self._terminal.log("".join(traceback.format_exception(raised)))
+                raised.add_note(f"The run is saved in {self._folder}, and resume=True continues it.")
+                raise raised
             if self._stop.error:
                 raise self._explain(self._stop.error) from self._stop.error
             self._say_farewell(self._summary)
@@ -112,10 +123,18 @@ class Run:
         indices = range(config.workers)
         if not config.on_one_thread:
             free = [build(index, self._server) for index in indices]
-            return FreeSchedule(free, self._stop, self._start_clock, config.save_replay)
+            return FreeSchedule(free, self._stop, self._start_clock, config.save_replay, self._dispatcher.keep_pace)
         lagging = [placing.LaggingWorker(self._server, functools.partial(build, i)) for i in indices]
-        evaluate = self._evaluator.evaluate_if_due if config.eval_episodes else lambda: None
-        return SeededSchedule(lagging, self._stop, self._start_clock, np.random.default_rng([config.seed, 3]), evaluate)
+        rng = np.random.default_rng([config.seed, 3])
+        return SeededSchedule(lagging, self._stop, self._start_clock, rng, self._between_seeded_steps)
+
+    def _between_seeded_steps(self) -> None:
+        if self._config.eval_episodes:
+            self._evaluator.evaluate_if_due()
+        self._dispatcher.keep_pace()
+
+    def _has_events(self) -> bool:
+        return bool(self._server.progress.metrics.episodes) or not self._evaluator.finished.empty()
 
     def _start_clock(self) -> None:
         if self._ready.acquire(blocking=False) and not self._stop.is_set():
@@ -161,16 +180,20 @@ class Run:
 
     def _train(self, closing: contextlib.ExitStack, with_console: bool) -> None:
         config = self._config
+        parts = self._server, self._stop, self._recorder.record_figure, self._callbacks_state
+        self._dispatcher.start(callbacks.Run(self._folder, self._plan.settings, *parts))
         self._server.progress.check_budget()
         self._schedule.start(self._threads)
         if config.eval_episodes and not config.on_one_thread:
-            self._threads.start("evaluator", self._evaluator.run, self._evaluator.abort)
+            self._threads.start(
+                "evaluator", functools.partial(self._evaluator.run, self._dispatcher.keep_pace), self._evaluator.abort
+            )
         console = None
         if with_console and self._terminal.is_live and Keyboard.available():
-            parts = (self._terminal, self._recorder, self._factory, self._server, self._stop)
-            console = closing.enter_context(contextlib.closing(Console(*parts, self._set_paused, self._save)))
+            shown = (self._terminal, self._recorder, self._factory, self._server, self._stop)
+            console = closing.enter_context(contextlib.closing(Console(*shown, self._set_paused, self._save)))
         save_at = time.monotonic() + config.checkpoint_seconds
-        while not self._stop.wait(_TICK_SECONDS):
+        while not self._stop.doze(_TICK_SECONDS):
             self._server.progress.check_budget()  # The clock runs out even if every worker hangs.
             self._check_folder()
             self._catch_up()
@@ -191,20 +214,31 @@ class Run:
 
     def _catch_up(self) -> None:
         recorder = self._recorder
-        recorder.record(self._server.take_metrics())
-        while not self._evaluator.finished.empty():
-            evaluation = self._evaluator.finished.get()
-            if evaluation.inherited:  # It gets no row, since it belongs to an earlier step.
-                recorder.best, recorder.best_return = evaluation.snapshot, evaluation.scores.mean
-                self._terminal.say(f"the earlier best policy scores {readable(evaluation.scores.mean)} on this task")
-            else:
-                recorder.record_evaluation(evaluation)
+        with self._dispatcher.delivering():
+            self._deliver(self._server.take_metrics())
+            for _ in range(self._evaluator.finished.qsize()):
+                scored = self._evaluator.finished.get()
+                if scored.inherited:  # It gets no row, since it belongs to an earlier step.
+                    recorder.best, recorder.best_return = scored.snapshot, scored.scores.mean
+                    self._terminal.say(f"the earlier best policy scores {readable(scored.scores.mean)} on this task")
+                else:
+                    self._dispatcher.evaluation(recorder.record_evaluation(scored))
+
+    def _deliver(self, metrics: Metrics) -> None:
+        self._recorder.record(metrics)
+        self._dispatcher.episodes(metrics)
 
     def _checkpoint(self) -> None:
         last = self._wound_down
         with self._schedule.state(patience=0 if last else _GRACE_SECONDS) as schedule_state:
             self._guard(self._catch_up)
-            self._saver.checkpoint(schedule_state, last)
+            self._saver.checkpoint(schedule_state, last, self._deliver_late)
+
+    def _deliver_late(self, metrics: Metrics) -> State:
+        """The episodes that ended while a checkpoint began."""
+        with self._dispatcher.delivering():
+            self._deliver(metrics)
+        return self._callbacks_state
 
     def _summarise(self, last: bool) -> None:
         self._summary = self._saver.summarise(("error" if self._stop.error else self._stop.reason) if last else None)

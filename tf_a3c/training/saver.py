@@ -10,11 +10,13 @@ import json
 import os
 import platform
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from tf_a3c.config import flag_files
 from tf_a3c.config.values import as_text
 from tf_a3c.core.parameter_server import ParameterServer
+from tf_a3c.core.progress import Metrics
 from tf_a3c.envs import atari
 from tf_a3c.experience.records import Snapshot, State
 from tf_a3c.models.backend import keras, tf
@@ -54,7 +56,8 @@ class Saver:
             self.folder_was_deleted |= not os.path.exists(self._folder / ".lock")
             write_settings(self._folder, self._plan)
 
-    def checkpoint(self, schedule_state: State, last: bool) -> None:
+    def checkpoint(self, schedule_state: State, last: bool, deliver: Callable[[Metrics], State]) -> None:
+        """`deliver` hands over the last episodes, and gives the state that the callbacks then have."""
         config, absent = self._plan.config, checkpoints.absent_workers(schedule_state)
         if absent:
             self._warn_of(absent)
@@ -64,13 +67,19 @@ class Saver:
             ):
                 return
         server_state, metrics = self._server.take_state()
-        self._recorder.record(metrics)
+        kept = {
+            name: value
+            for name, value in deliver(metrics).items()
+            if self._storable(f"run.state[{name!r}]", {name: value})
+        }
+        server_state["steering"] = self._server.steering.get_state(self._storable)
         state = {
             "identity": planning.identity(config, self._plan.task),
             "scoring": resuming.scoring(self._plan.settings),
             "store": server_state,
             "recorder": self._recorder.get_state(),
             "schedule": schedule_state,
+            "callbacks": kept,
             "whole": self._whole.name if absent and self._whole else None,
         }
         steps = server_state["ledger"]["steps"]
@@ -106,6 +115,8 @@ class Saver:
             "steps_per_second": round(progress.steps / progress.seconds, 1) if progress.seconds else 0.0,
             "stopped_by": stopped_by,
             "best_eval_return": self._recorder.best_return,
+            "success_rate": self._recorder.success_rate,
+            "info_means": self._recorder.info_means,
             "mean_staleness": round(progress.total_staleness / max(1, progress.updates), 3),
             "protocol": {name: settings[name] for name in atari.PROTOCOL if name in settings},
             "versions": {
@@ -128,6 +139,12 @@ class Saver:
             for axis in plots.AXES:
                 plots.draw({title: [curves]}, axis, title, self._folder / "plots" / f"{axis}.png")
         self._plot_after = started + (time.monotonic() - started) / _PLOTTING_SHARE
+
+    def _storable(self, what: str, value: object) -> bool:
+        if not (storable := checkpoints.storable(value)):
+            line = f"{what} holds more than numbers, text, arrays, lists and dicts, so a resume will lack it."
+            self._terminal.warn_once(what, line)
+        return storable
 
     def _warn_of(self, absent: list[int]) -> None:
         config = self._plan.config

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,12 @@ from tf_a3c.config.options import Settings
 from tf_a3c.config.values import as_text
 from tf_a3c.errors import Terminated, UsageError
 from tf_a3c.experience.records import State
+from tf_a3c.monitoring import dispatcher
+from tf_a3c.monitoring.callbacks import Callback
 from tf_a3c.runtimes import ray_cluster
 from tf_a3c.saving.run_folder import RunFolder
+from tf_a3c.saving.trained_policy import Policy
+from tf_a3c.saving.warm_start import FromPython
 from tf_a3c.training import footprint, planning
 
 if TYPE_CHECKING:
@@ -33,26 +37,36 @@ class Result:
     summary: State  # As in summary.json.
 
 
-def train(env: object = None, *, on_progress: OnProgress | None = None, **flags: object) -> Result:
+def train(
+    env: object = None, *, callbacks: Sequence[Callback] | Callback = (), on_progress: OnProgress | None = None,
+    custom_objects: Mapping[str, object] | None = None, **flags: object,
+) -> Result:  # fmt: skip
     """Trains a policy. The keywords are the flags of `python -m tf_a3c.main`.
 
     `env` is a Gymnasium id, or a function that returns a new environment. Bad input raises UsageError and
     a failed run RunError. KeyboardInterrupt passes on once the run has been saved.
     `on_progress(run_dir, finished)` is called from this thread about once a second, and at the end.
+    `init_from` may also be a Policy or its Keras actor; `custom_objects` are for the file that it names.
     """
-    return launch(
-        parse_keywords({"env": env, **flags}, registry.options_for), own_process=False, on_progress=on_progress
+    start = flags.get("init_from")
+    actor = start.actor if isinstance(start, Policy) else start if hasattr(start, "get_layer") else None
+    given = parse_keywords(
+        {"env": env, **flags} | ({"init_from": "<Keras model>"} if actor else {}), registry.options_for
     )
+    return launch(given, False, on_progress, dispatcher.checked(callbacks), FromPython(actor, custom_objects or {}))
 
 
-def launch(given: Settings, own_process: bool, on_progress: OnProgress | None = None) -> Result:
+def launch(
+    given: Settings, own_process: bool, on_progress: OnProgress | None = None, callbacks: Sequence[Callback] = (),
+    from_python: FromPython | None = None,
+) -> Result:  # fmt: skip
     """`own_process` allows what a library must not do: size TensorFlow's pools, and read the keyboard."""
     if given.get("resume") and "run_dir" not in given:
         raise UsageError("--resume needs to know which run. Add --run_dir.")
     with contextlib.ExitStack() as closing:
         folder = RunFolder(given.get("run_dir"), as_text(given.get("env", "")), given.get("resume", False))
         closing.callback(folder.close)
-        plan = planning.make_plan(given, folder.path, folder.holds_run)
+        plan = planning.make_plan(given, folder.path, folder.holds_run, from_python)
         if plan.config.runtime == "ray":
             closing.enter_context(ray_cluster.connect(plan.config, footprint.weights(plan.config, plan.task)))
 
@@ -61,8 +75,9 @@ def launch(given: Settings, own_process: bool, on_progress: OnProgress | None = 
 
         if own_process:
             backend.size_thread_pools(plan.config.sharers_of_cores)
+        closing.enter_context(backend.limit_blas_threads(plan.config.sharers_of_cores))
         backend.free_compiled_code()
-        run = Run(plan, folder.path)
+        run = Run(plan, folder.path, callbacks)
         folder.remove_partial_files()
         tell = functools.partial(on_progress, folder.path) if on_progress else lambda finished: None
         try:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_a3c.config.values import as_text
+from tf_a3c.envs import infos
 from tf_a3c.errors import RunError, UsageError
 from tf_a3c.monitoring import aggregates, plots
 from tf_a3c.monitoring.terminal import readable
+from tf_a3c.saving import run_folder
 from tf_a3c.tuning import settings
 from tf_a3c.tuning.campaign import Campaign, describe
 
@@ -44,17 +46,19 @@ def compare(campaign: Campaign) -> None:
     # Seed by seed, so that a sweep that is cut short has some of every setting.
     tasks = list(itertools.product(campaign.seeds, range(len(labels))))
     scores = dict(zip(tasks, campaign.each(score, tasks)))
-    rows, groups = [], {}
+    rows, figures, groups = [], [], {}
     for number, (label, folder) in enumerate(zip(labels, folders)):
         finished = {seed: scores[seed, number] for seed in campaign.seeds if scores[seed, number] is not None}
         rows.append(_summarise(label, np.array(list(finished.values())), len(campaign.seeds)))
+        figures.append(infos.means([run_folder.last_figures(folder / f"seed_{seed}") for seed in finished]))
         if curves := list(_readable_curves(folder / f"seed_{seed}" for seed in finished)):
             groups[label] = curves
     results, bands = campaign.folder / "results.csv", campaign.folder / "bands.png"
-    campaign.write_table(results.name, [row._asdict() for row in rows])
+    blank = dict.fromkeys(name for more in figures for name in more)
+    campaign.write_table(results.name, [row._asdict() | blank | more for row, more in zip(rows, figures)])
     if all(row.iqm is None for row in rows):
         raise RunError(f"every run failed. See the log.txt of each in {campaign.folder}, then add --resume.")
-    _print(rows)
+    _print(rows, figures)
     try:
         plots.draw(groups, "steps", as_text(campaign.base.get("env", "")), bands)
         print(f"wrote {results} and {bands}")
@@ -84,10 +88,11 @@ def _summarise(label: str, scores: np.ndarray, seeds: int) -> _Row:
     return _Row(label, seeds, seeds - len(scores), iqm, low, high)
 
 
-def _print(rows: list[_Row]) -> None:
+def _print(rows: list[_Row], figures: list[dict[str, float]]) -> None:
     width = max(len("setting"), *(len(row.setting) for row in rows))
     print(f"\n{'setting':<{width}}  {'IQM':>9}  {'95% interval':>22}  failed")
-    for setting, seeds, failed, iqm, low, high in rows:
+    for (setting, seeds, failed, iqm, low, high), more in zip(rows, figures):
         middle = "-" if iqm is None else readable(iqm)
         interval = "-" if low is None or high is None else f"{readable(low)} to {readable(high)}"
-        print(f"{setting:<{width}}  {middle:>9}  {interval:>22}  {failed} of {seeds}")
+        rest = "".join(f"  {name} {readable(value)}" for name, value in more.items())
+        print(f"{setting:<{width}}  {middle:>9}  {interval:>22}  {failed} of {seeds}{rest}")

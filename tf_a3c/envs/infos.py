@@ -1,0 +1,64 @@
+"""An episode's last `info`, and the figures in it."""
+
+import contextlib
+import math
+import pickle
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+class LastInfo(dict[str, Any]):
+    """On its way to another process it drops the entries that cannot travel, such as a handle to the simulator."""
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        kept = {}
+        for key, value in self.items():
+            with contextlib.suppress(Exception):
+                pickle.dumps(value)
+                kept[key] = value
+        return LastInfo, (kept,)
+
+
+def keep(info: Mapping[str, Any]) -> LastInfo:
+    """The environment may reuse its dict, and the arrays and lists in it."""
+    copied = np.ndarray | list | dict
+    return LastInfo({key: value.copy() if isinstance(value, copied) else value for key, value in info.items()})
+
+
+def of_row(info: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """From a Gymnasium vector's, where `_key` says which rows have `key`."""
+    found = {}
+    for key, value in info.items():
+        is_mask = key.startswith("_") and key[1:] in info
+        if not is_mask and (f"_{key}" not in info or info[f"_{key}"][row]):
+            found[key] = of_row(value, row) if isinstance(value, Mapping) else value[row] if np.ndim(value) else value
+    return found
+
+
+def number(value: object) -> float:
+    """NaN for all but one finite number or truth value."""
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return float(value) if isinstance(value, int | float) and -1e300 < value < 1e300 else math.nan
+
+
+def means(infos: Sequence[Mapping[str, Any]], keys: Iterable[str] = ()) -> dict[str, float]:
+    """Of those entries, or of all, over the episodes in which each is a number."""
+    keys = keys or dict.fromkeys(key for info in infos for key in info)
+    found = {key: [x for info in infos if not math.isnan(x := number(info.get(key)))] for key in keys}
+    return {key: statistics.fmean(numbers) for key, numbers in found.items() if numbers}
+
+
+def success(info: Mapping[str, Any]) -> bool | None:
+    told = [x for key in _SUCCESS_KEYS if key in info and not math.isnan(x := number(info[key]))]
+    return told[0] > 0 if told else None
+
+
+def success_rate(successes: Sequence[bool | None]) -> float | None:
+    """None if no episode told. Otherwise one that did not has failed, as many environments tell only of success."""
+    return successes.count(True) / len(successes) if successes.count(None) < len(successes) else None
