@@ -166,9 +166,10 @@ def test_the_critics_noise_is_not_magnified_where_nothing_is_paid():
 
 def test_the_horizon_grows_geometrically_unless_gamma_is_given():
     flags = plan("Pendulum-v1", initial_gamma=0.9, gamma=0.999).config
-    assert [flags.discount(progress) for progress in (0, 0.25, 0.5, 1)] == pytest.approx([0.9, 0.99, 0.999, 0.999])
-    assert plan("Pendulum-v1").config.discount(0) < plan("Pendulum-v1").config.discount(1)
-    assert plan("Pendulum-v1", gamma=0.7).config.discount(0) == 0.7
+    assert [flags.discount(progress, False) for progress in (0, 0.5, 1)] == pytest.approx([0.9, 0.99, 0.999])
+    assert [flags.discount(progress, True) for progress in (0, 0.5, 1)] == pytest.approx([0.99, 0.999, 0.999])
+    assert plan("Pendulum-v1").config.discount(0, False) < plan("Pendulum-v1").config.discount(1, False)
+    assert plan("Pendulum-v1", gamma=0.7).config.discount(0, True) == 0.7
 
 
 def test_the_kl_between_two_policies():
@@ -183,3 +184,18 @@ def test_a_bound_on_the_kl_tames_a_rate_that_is_far_too_high(learn):
     run_dir = learn(toys.Drift, actor_lr=0.05, max_kl=0.01, t_max=4, max_steps=20_000).run_dir
     assert last_state(run_dir)["store"]["actor_scale"] < 0.2
     assert plan(toys.Drift).config.max_kl > plan(toys.Drift, actor_lr=0.05).config.max_kl == 0
+
+
+def test_lambda_follows_the_discount_unless_it_is_given():
+    discounts = np.float32([[0, 0.96, 1]])  # A terminal step, a usual one, and an idle one.
+    assert actor_critic.gae_lambda(plan(toys.Drift).config, discounts) == pytest.approx(0.8)
+    assert actor_critic.gae_lambda(plan(toys.Drift, gae_lambda=0.3).config, discounts) == 0.3
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+def test_a_run_notes_terminations_and_a_new_gamma_ends_the_growth(train, terminates):
+    run_dir = train(toys.Clock, env_kwargs={"terminates": terminates}, max_steps=100).run_dir
+    assert last_state(run_dir)["store"]["ledger"]["terminates"] == terminates
+    assert "--initial_gamma" in (run_dir / "config.flags").read_text()
+    train(run_dir=run_dir, resume=True, gamma=0.5)
+    assert "--initial_gamma" not in (run_dir / "config.flags").read_text()

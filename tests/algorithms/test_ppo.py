@@ -35,6 +35,7 @@ def test_sequences_start_from_the_state_that_acted_and_stale_steps_are_weighed()
     flags, networks = the_plan.config, the_plan.algorithm.networks(the_plan.config, the_plan.task)
     snapshot, rng = random_snapshot(networks), np.random.default_rng(0)
     local = LocalNetworks(networks, snapshot.weights, snapshot.observation_scaling, snapshot.return_scaling)
+    local.initial = local
     blank = the_plan.algorithm.batch_spec(flags, networks)
     rollout = blank._replace(
         observations=rng.normal(size=(32, 2, 1)).astype(np.float32), starts=rng.random((32, 2)) < 0.1,
@@ -48,6 +49,15 @@ def test_sequences_start_from_the_state_that_acted_and_stale_steps_are_weighed()
 
     uniform = ppo.prepare(flags, local, rollout)  # Its outputs are zeros: a behaviour of ½ for each action.
     np.testing.assert_allclose(uniform.advantages, fresh.advantages * np.exp(fresh.log_probs) / 0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("refresh", "values"), [(True, [3, 2, 1]), (False, [1, 1, 1])])
+def test_refreshed_targets_carry_values_back_within_one_rollout(learn, refresh, values):
+    """With λ = 0, each computation of the targets reaches one step further."""
+    raw = {"normalize_returns": False, "normalize_observations": False, "anneal_lr": False}
+    one_rollout = {"workers": 1, "max_steps": 10, "epochs": 200, "gamma": 1, "gae_lambda": 0}
+    critic = load_keras(learn(toys.Clock, refresh_advantages=refresh, **one_rollout, **raw).run_dir, "critic")
+    np.testing.assert_allclose(np.ravel(critic(np.float32([[0], [1], [2]]))), values, atol=0.4)
 
 
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn):

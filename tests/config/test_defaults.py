@@ -52,5 +52,5 @@ def test_help_states_the_defaults_that_a_run_gets(capsys):
     assert main.main(["--help"]) == 0
     text, settings = " ".join(capsys.readouterr().out.split()), plan("CartPole-v1").settings
     stated = dict(re.findall(r" --(?:\[no\])?(\w+) [^\[]*?\[([^;\]]+)[^\]]*\](?= --|$)", text))
-    for name in ("gamma", "gae_lambda", "entropy_beta", "actor_lr", "critic_lr", "normalize_critic", "take_turns"):
+    for name in ("gamma", "fit_lambda", "entropy_beta", "actor_lr", "critic_lr", "normalize_critic", "take_turns"):
         assert stated[name] == as_text(settings[name]), name

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 
+import tf_a3c
 from tests import helpers
 from tf_a3c import UsageError
 from tf_a3c.config import notices
@@ -115,3 +117,17 @@ def test_an_eager_function_runs_at_each_call_with_values():
     results = [compiled(ONE), compiled(3 * ONE)]
     assert seen == [1, 3]
     assert [[array.tolist() for array in arrays] for arrays in results] == [[1, [2]], [4, [6]]]
+
+
+def test_numpy_has_one_thread_a_worker_only_while_a_run_lasts(train):
+    def counts():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+    class Look(tf_a3c.Callback):
+        def on_start(self, run):
+            self.counts = counts()
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        train("CartPole-v1", deterministic=True, max_steps=10, callbacks=(look := Look()))
+        assert look.counts <= {1} and counts() == before

@@ -195,3 +195,9 @@ def test_a_renewed_turn_outlasts_its_lease(monkeypatch):
         events.append("done")
     waiter.join()
     assert events == ["done", "next"]
+
+
+def test_timed_environments_are_closed_too(train, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    train(toys.Counted, env_kwargs={"folder": str(logs)}, env_timeout=60, max_steps=100)
+    assert {path.read_text().strip(".") for path in logs.iterdir()} == {"closed"}

@@ -73,7 +73,8 @@ def resolve(
 
     applying = applicable(config, traits)
     for name in given:
-        if name in options and name not in applying and given[name] is not False and (needs := options[name].needs):
+        turned_off = given[name] is False or (name in options and options[name].steerable and given[name] == 0)
+        if name in options and name not in applying and not turned_off and (needs := options[name].needs):
             raise UsageError(f"--{name} would be ignored: it is only for {needs.words}. Remove it.")
     validate(config)
     return config

@@ -59,8 +59,11 @@ def scoring(settings: Mapping[str, object]) -> dict[str, object]:
     return {name: json.loads(as_text(v)) if isinstance(v, dict) else as_text(v) for name, v in values.items()}
 
 
-def drop_outdated(run_dir: Path, resumed: Resumed, saved: State, given: State) -> list[str]:
+def drop_outdated(run_dir: Path, resumed: Resumed, saved: State, given: State, options: Options) -> list[str]:
     """Removes the `saved` flags that would defeat those `given`, and returns the lines that say so."""
+    for name, option in options.items():
+        if option.unless in given and given[option.unless] != saved.get(option.unless):
+            saved.pop(name, None)
     old_limit = saved.get("max_episode_steps")
     if given.get("max_episode_steps", old_limit) != old_limit and old_limit in (None, saved.get("eval_max_steps")):
         saved.pop("eval_max_steps", None)  # It followed the old time limit.

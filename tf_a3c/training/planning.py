@@ -50,7 +50,7 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
     warnings: list[str] = []
     options = registry.options_for({"algo": given.get("algo"), "run_dir": run_dir, "resume": resuming})
     saved, checkpoint = read_run(run_dir, options, warnings.append) if resuming else ({}, None)
-    notes = drop_outdated(run_dir, checkpoint, saved, given) if checkpoint else []
+    notes = drop_outdated(run_dir, checkpoint, saved, given, options) if checkpoint else []
     chosen = {**saved, **given}
     asked = Config(**{name: value for name, value in chosen.items() if name in OPTIONS})
     if isinstance(asked.network, str) and asked.network not in _NETWORKS and ":" not in asked.network:
