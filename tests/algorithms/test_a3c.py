@@ -188,7 +188,7 @@ def test_a_bound_on_the_kl_tames_a_rate_that_is_far_too_high(learn):
 
 def test_lambda_follows_the_discount_unless_it_is_given():
     discounts = np.float32([[0, 0.96, 1]])  # A terminal step, a usual one, and an idle one.
-    assert actor_critic.gae_lambda(plan(toys.Drift).config, discounts) == pytest.approx(0.8)
+    assert float(actor_critic.gae_lambda(plan(toys.Drift).config, discounts)) == pytest.approx(0.8)
     assert actor_critic.gae_lambda(plan(toys.Drift, gae_lambda=0.3).config, discounts) == 0.3
 
 

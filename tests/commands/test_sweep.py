@@ -11,6 +11,7 @@ import optuna
 import psutil
 import pytest
 
+from tests import toys
 from tests.helpers import ENVIRONMENT, ROOT, rows, wait_until
 from tf_a3c import plot, sweep
 from tf_a3c.monitoring import aggregates, plots
@@ -185,3 +186,14 @@ def test_a_stored_search_of_each_format_opens(tmp_path):
         now, stored = ((place / "best.flags").read_text().splitlines()[1:] for place in (folder, fixture))
         assert now == stored  # All but the format's own line.
     assert (tmp_path / "search_v1").exists()
+
+
+def test_success_rates_and_info_keys_reach_the_table_and_the_picture(train, tmp_path):
+    for level in (0, 2):  # Here, which is quicker than in a process for each.
+        flags = {"eval_env_kwargs": {"level": level}, "eval_episodes": 2, "info_keys": "depth", "max_steps": 300}
+        train(toys.Levels, run_dir=tmp_path / f"{level // 2}_t_max={8 + level}" / "seed_0", **flags)
+    assert sweep.main([*SMALL, f"--run_dir={tmp_path}", "--resume", "--seeds=1", '--vary={"t_max": [8, 10]}']) == 0
+    found = [(float(row["success_rate"]), float(row["mean_depth"])) for row in table(tmp_path / "results.csv")]
+    assert found == [(0, 3), (1, 3)]
+    assert plot.main([str(tmp_path), f"--out={tmp_path / 'bands.svg'}"]) == 0
+    assert all(name in (tmp_path / "bands.svg").read_text() for name in ("eval/success_rate", "eval/mean_depth"))
