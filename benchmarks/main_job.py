@@ -37,7 +37,8 @@ def seeds() -> None:
             scores.append(float(run_python("-c", _KERAS_ALONE, str(actor)).output.split()[-1]))
             first = np.argmax(table["mean_return"] >= -200)
             worst, warnings = table["mean_return"][first:].min(), outcome.output.count("warning:")
-            row(seed, f"{scores[-1]:.1f}", f"{table['steps'][first]:,.0f}", f"{worst:.0f}", warnings)
+            when = table["steps"][first + table["mean_return"][first:].argmin()]
+            row(seed, f"{scores[-1]:.1f}", f"{table['steps'][first]:,.0f}", f"{worst:.0f} at {when:,.0f}", warnings)
     row("all", spread(scores), "", "", "")
 
 

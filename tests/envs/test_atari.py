@@ -7,11 +7,9 @@ import pytest
 from tests.experience.test_collector import SNAPSHOT, Constant
 from tests.helpers import collector_for, plan, random_snapshot
 from tf_a3c import play, plot
-from tf_a3c.algorithms import a3c
 from tf_a3c.core.gradients import CompiledGradient
 from tf_a3c.envs.atari_vector import NativeAtari
 from tf_a3c.envs.vector import LocalVectorEnv
-from tf_a3c.experience.records import Report
 from tf_a3c.models import backend
 from tf_a3c.runtimes import placement
 from tf_a3c.saving import exports
@@ -162,7 +160,7 @@ def test_games_in_one_native_batch_are_the_games_alone():
     for _ in range(700):
         actions = rng.integers(4, size=(3, 1)).astype(np.float32)
         steps = together.step(actions)
-        np.testing.assert_equal(steps, alone.step(actions))
+        np.testing.assert_equal(steps, alone.step(actions)._replace(last_infos={}))  # The native one has none.
         seen += np.sum([steps.terminated, steps.truncated, steps.life_lost], axis=1)
         for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():
             np.testing.assert_equal(together.reset(which, None), alone.reset(which, None))
@@ -181,9 +179,10 @@ def test_bfloat16_changes_a_gradient_only_by_rounding():
         the_plan = plan("PongNoFrameskip-v4", envs_per_worker=4, bfloat16=bfloat16)
         networks = the_plan.algorithm.networks(the_plan.config, the_plan.task)
         rollout, _ = collector_for(the_plan, Constant(FIRE)).collect(SNAPSHOT)
-        rollout = rollout._replace(rewards=np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32))
+        rewards = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
+        rollout = rollout._replace(rewards=rewards, outputs=np.zeros((8, 4, 6), np.float32))
         snapshot = random_snapshot(networks)._replace(weights=networks.get_weights())
-        flat, _ = CompiledGradient(networks, a3c.gradient, a3c.blank_batch(networks))(snapshot, rollout, Report(0, 0))
+        flat = CompiledGradient(the_plan.algorithm, networks)(snapshot, rollout).flat
         gradients.append(networks.layout.split(flat)["trunk"])
     for exact, rounded in zip(*gradients):
         assert 0 < np.linalg.norm(rounded - exact) < 0.15 * np.linalg.norm(exact)

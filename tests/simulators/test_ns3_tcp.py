@@ -73,7 +73,7 @@ def test_the_event_layout_counts_losses_for_a_hundred_steps():
 def test_a_missing_simulator_gets_its_install_line(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UsageError, match=r"needs g\+\+. Install it with: sudo apt-get install g\+\+ libns3-dev"):
+    with pytest.raises(UsageError, match=r"needs (g\+\+|ns-3). Install it with: sudo apt-get install g\+\+ libns3-dev"):
         gym.make(TCP)
 
 

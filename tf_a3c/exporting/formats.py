@@ -27,7 +27,7 @@ _ONNX_OPSET = 17
 
 def h5(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
     hdf5.seal(portable.write(saved.content, path))
-    return _reloaded(saved, path)
+    return _reloaded(saved, model, path)
 
 
 def weights(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
@@ -40,7 +40,7 @@ def weights(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
 
 def keras3(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
     model.save(path)
-    return _reloaded(saved, path)
+    return _reloaded(saved, model, path)
 
 
 def saved_model(saved: SavedPolicy, model: keras.Model, path: Path, batch: int | None = None) -> Runner:
@@ -156,8 +156,8 @@ def _call(saved: SavedPolicy, model: keras.Model, arrays: list[np.ndarray] | lis
     return _in_order_of(task.actions.space, results)
 
 
-def _reloaded(saved: SavedPolicy, path: Path) -> Runner:
-    return _keras_runner(saved, keras_models.load_file(path, saved.trusted, saved.custom_objects))
+def _reloaded(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
+    return _keras_runner(saved, keras_models.load_file(path, saved.trusted, own_network.custom_objects(model)))
 
 
 def _keras_runner(saved: SavedPolicy, model: keras.Model) -> Runner:

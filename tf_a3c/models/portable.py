@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 
+from tf_a3c.models import own_network
 from tf_a3c.models.backend import Model, keras
 
 _INITIALIZERS = ("kernel_initializer", "recurrent_initializer", "bias_initializer")
@@ -28,7 +29,14 @@ def name_modules(file: h5py.File, model: Model) -> None:
     (entry,) = [layer for layer in config["config"]["layers"] if layer["name"] == "trunk"]
     entry.update(keras.saving.serialize_keras_object(model.get_layer("trunk")))
     entry.pop("compile_config", None)
-    file.attrs["model_config"] = json.dumps(config)
+    own = own_network.custom_objects(model)
+
+    def with_module(fields: dict[str, object]) -> dict[str, object]:
+        """Keras 3.13 says that every function is from builtins."""
+        function = own.get(str(fields.get("config"))) if fields.get("class_name") == "function" else None
+        return fields | {"module": function.__module__} if function else fields
+
+    file.attrs["model_config"] = json.dumps(json.loads(json.dumps(config), object_hook=with_module))
 
 
 def write(content: bytes, destination: Path) -> Path:

@@ -102,8 +102,9 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
     footprint.require_room(config, found.task)
     if start:
         start.require_fit(found.task, as_text(config.env))
+    applying = defaults.applicable(config, traits)
     if checkpoint:
-        _require_same_model(checkpoint.state["identity"], identity(config, found.task))
+        _require_same_model(checkpoint.state["identity"], identity(config, found.task), applying)
     anneals = config.anneal_lr or any(getattr(config, name, 0) for name in ("prioritized", "action_noise_decay"))
     if config.deterministic and anneals and not (config.max_steps or config.max_episodes):
         warnings.append(
@@ -111,8 +112,7 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
             "Add --max_steps."
         )
 
-    applying = defaults.applicable(config, traits).items()
-    settings = {name: value for name, value in applying if name not in _NOT_SAVED and value is not None}
+    settings = {name: value for name, value in applying.items() if name not in _NOT_SAVED and value is not None}
     return Plan(
         algorithm,
         config,
@@ -180,9 +180,9 @@ def _look(asked: Config, make_env: EnvMaker, steps: int) -> Probe:
     )
 
 
-def _require_same_model(saved: State, now: State) -> None:
+def _require_same_model(saved: State, now: State, applying: Settings) -> None:
     for name, value in saved["flags"].items():
-        if now["flags"].get(name, value) != value:
+        if name in applying and now["flags"].get(name, value) != value:  # config.flags holds no others.
             raise UsageError(
                 f"--{name}={now['flags'][name]} would change the saved weights' shape or meaning. "
                 f"Keep --{name}={value}, or start a new run."
