@@ -101,7 +101,9 @@ def test_every_preset_resolves(name):
     module = next((needed for needed in ("Box2D", "mujoco") if needed.lower() in str(source)), module)
     if (module and not importlib.util.find_spec(module)) or (module == "zmq" and ns3_build.missing()):
         pytest.skip("its simulator is not installed")
-    assert settings.items() <= plan(None, preset=name).settings.items()
+    planned = plan(None, preset=name)
+    assert settings.items() <= planned.settings.items()
+    assert not planned.config.stagger  # Their scores were measured without it.
 
 
 def test_a_runs_flags_of_format_1_still_mean_what_they_did():
@@ -109,4 +111,5 @@ def test_a_runs_flags_of_format_1_still_mean_what_they_did():
     new = plan("Pendulum-v1").config
     assert (old.normalize_critic, old.std_speed) == (False, 4)
     assert new.normalize_critic and new.std_speed != 4
+    assert new.stagger and not old.stagger
     assert (old.max_kl, old.discount(0, False)) == (0, old.gamma) and new.max_kl and new.discount(0, False) < new.gamma

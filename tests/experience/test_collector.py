@@ -31,7 +31,7 @@ class Constant:
 
 @pytest.mark.parametrize("terminates", [True, False])
 def test_no_transition_spans_a_reset_and_logs_stay_raw(terminates):
-    flags = {"t_max": 4, "envs_per_worker": 2, "reward_shift": 8, "reward_scale": 0.5}
+    flags = {"t_max": 4, "envs_per_worker": 2, "reward_shift": 8, "reward_scale": 0.5, "stagger": False}
     collector = collector_for(plan(toys.Clock, env_kwargs={"terminates": terminates}, **flags), Constant())
     rollouts, reports = zip(*(collector.collect(SNAPSHOT) for _ in range(3)))
 
@@ -45,6 +45,32 @@ def test_no_transition_spans_a_reset_and_logs_stay_raw(terminates):
     assert joined("truncated") == [False, False, not terminates] * 4
     assert joined("rewards") == [4.5] * 12
     assert [episode[:2] for report in reports for episode in report.episodes] == [(3, 3.0)] * 8
+
+
+@pytest.mark.parametrize(("terminates", "second_lengths"), [(False, {1, 2, 3}), (True, {3})])
+def test_stagger_cuts_one_episode_after_a_time_out_and_logs_only_whole_ones(terminates, second_lengths):
+    flags = {"t_max": 15, "envs_per_worker": 16}
+    collector = collector_for(plan(toys.Clock, env_kwargs={"terminates": terminates}, **flags), Constant())
+    rollout, report = collector.collect(SNAPSHOT)
+    ended, found = rollout.terminated | rollout.truncated, []
+    for row in range(16):
+        first, second, *later = np.diff(np.flatnonzero(ended[:, row]), prepend=-1).tolist()
+        found.append(second)
+        assert {first, *later} == {3}
+        assert rollout.next_observations[2 + second, row] == second and rollout.observations[3 + second, row] == 0
+    assert set(found) == second_lengths
+    assert rollout.discounts.all() != terminates  # A cut is bootstrapped.
+    whole = ended.sum() - sum(length < 3 for length in found)
+    assert [episode[:2] for episode in report.episodes] == [(3, 3.0)] * whole
+
+
+def test_a_cut_that_is_pending_at_a_checkpoint_is_made_after_it():
+    the_plan = plan("Pendulum-v1", t_max=50, max_episode_steps=40, deterministic=True)
+    whole, resumed = (collector_for(the_plan, Constant()) for _ in range(2))
+    whole.collect(SNAPSHOT)
+    resumed.set_state(whole.get_state())
+    expected, found = (collector.collect(SNAPSHOT)[0].truncated for collector in (whole, resumed))
+    assert expected[:29].any() and np.array_equal(found, expected)
 
 
 class DeadEnd(toys.Toy):

@@ -85,6 +85,7 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
         return {"normalize_advantages": False} if traits.atari else {"max_kl": 0.01}
     values = actor_critic.horizon(flags, traits) | {"normalize_critic": True, "actor_lr": 1.5e-3, "critic_lr": 4e-3}
     values.update(max_kl=traits.action_size / 100, std_speed=3.0, entropy_beta=actor_critic.entropy_beta(traits, 0.003))
+    values["stagger"] = not traits.grouped
     if flags.lstm:
         values["hidden_sizes"] = (64,)
     if flags.stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.

@@ -31,6 +31,7 @@ class TaskTraits:
     wants_processes: bool = False  # Its metadata has "runtime": "processes".
     pictures: bool = False  # Images among the parts of its observation, or a small one.
     goals: bool = False  # It has what hindsight replay needs.
+    grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
 
     @property

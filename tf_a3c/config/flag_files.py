@@ -26,6 +26,7 @@ _ADDED = (
     (2, "normalize_critic", "false", "value_weight"),
     (2, "std_speed", "4", "initial_std"),
     (3, "preprocessing", "1", "network"),
+    (3, "stagger", "false", "t_max"),
     (3, "training_mode", "false", "network"),
 )
 

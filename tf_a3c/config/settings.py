@@ -33,6 +33,9 @@ POSITIVE = real(0, above=True)
 _LAYERS = listed(count(1, 8192), longest=16)
 _IMAGES = Needs("environments that show images", lambda flags, traits: traits.images)
 _ATARI = Needs("Atari games", lambda flags, traits: traits.atari)
+_RESET_SINGLY = Needs(
+    "environments that are reset one at a time", lambda flags, traits: not (traits.grouped or traits.atari)
+)
 _ADAM = Needs("--optimizer=adam", lambda flags, traits: flags.optimizer == "adam")
 _RMSPROP = Needs("--optimizer=rmsprop", lambda flags, traits: flags.optimizer == "rmsprop")
 _INIT_FROM = Needs("--init_from with Keras 2 weights", lambda flags, traits: flags.init_from)
@@ -119,6 +122,10 @@ class Config(EnvSettings):
     # Workers.
     workers: int = option(8, count(1, 1024), "Asynchronous learners.")
     envs_per_worker: int = option(8, count(1, 1024), "Environments that each worker steps.")
+    stagger: bool = option(
+        False, switch, "If a first episode times out, cut the second at random, so that episodes fall out of phase.",
+        _RESET_SINGLY,
+    )  # fmt: skip
     take_turns: bool = option(
         False, switch, "One worker acts while others learn: faster and less stale if steps hold the GIL."
     )

@@ -127,7 +127,7 @@ def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, slow: bool) -> TaskT
         task.actions.continuous_dims, len(task.actions.discrete_dims), task.observations.images, make_env.atari, slow,
         time_limit(env), wants_processes=env.metadata.get("runtime") == "processes",
         goals=bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward"),
-        pictures=bool(task.observations.pictures),
+        pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
     )  # fmt: skip
 
 

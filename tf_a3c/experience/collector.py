@@ -1,6 +1,6 @@
 """Steps a worker's environments with a policy. The only training code that resets one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
@@ -14,6 +14,7 @@ from tf_a3c.errors import RunError
 from tf_a3c.experience.journal import Journal
 from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import ALL_LIVE, EndedEpisode, Report, Rollout, Snapshot
+from tf_a3c.experience.stagger import Stagger
 
 
 class Behaviour(Protocol):
@@ -35,6 +36,7 @@ class CollectorState(TypedDict, total=False):
     observations: np.ndarray
     memory: np.ndarray  # The recurrent state.
     totals: np.ndarray
+    cut_at: np.ndarray
     calls_at_reset: np.ndarray
     last_call: int
 
@@ -64,6 +66,7 @@ class Collector:
         self._recurrent_state = np.zeros((size, policy.recurrent_size), np.float32)
         self._lengths, self._totals = np.zeros(size, np.int64), np.zeros(size)
         self._calls_at_reset = np.zeros(size, np.int64)
+        self._stagger = Stagger(size, rng)
 
     def open(self, last_call: int = 0) -> None:
         """Builds and resets the environments, ahead of the clock. If that fails, `collect` says why."""
@@ -116,6 +119,7 @@ class Collector:
             journal=self._journal.get_state(), observations=self._observations.copy(),
             memory=self._recurrent_state.copy(), totals=self._totals.copy(),
             calls_at_reset=self._calls_at_reset.copy(), last_call=self._last_call,
+            cut_at=self._stagger.get_state(),
         )  # fmt: skip
 
     def set_state(self, state: CollectorState) -> None:
@@ -161,9 +165,10 @@ class Collector:
             self._observations = steps.observations
             self._lengths += 1
             self._totals += steps.rewards
+            cut = self._stagger.cut(steps, self._lengths)
             rows.append((observations, masks, actions, outputs, starts, *steps[:5], self._masks))
             if any(steps.terminated) or any(steps.truncated):
-                self._end_episodes(steps, report)
+                self._end_episodes(steps, report, cut)
         return self._assemble(rows, first_state, report)
 
     def _assemble(
@@ -188,7 +193,7 @@ class Collector:
             truncated, next_observations, next_masks, starts, recurrent_state, self._policy.noise, live=live,
         )  # fmt: skip
 
-    def _end_episodes(self, steps: Steps, report: Report) -> None:
+    def _end_episodes(self, steps: Steps, report: Report, cut: Container[int]) -> None:
         if steps.warning and self._warns_of_last:
             self._warns_of_last = False
             report.warnings.append((steps.warning, ""))
@@ -196,7 +201,9 @@ class Collector:
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():
             length, total = int(self._lengths[which]), float(self._totals[which])
-            report.episodes.append(EndedEpisode(length, total, report.steps, steps.last_infos.get(which, {})))
+            if which not in cut:
+                report.episodes.append(EndedEpisode(length, total, report.steps, steps.last_infos.get(which, {})))
+            self._stagger.ended(which, length, timed_out=not steps.terminated[which])
             self._reset(which, self._new_seed() if self._journal else None)
 
     def _reset(self, which: int, seed: int | None) -> None:
@@ -221,10 +228,13 @@ class Collector:
         if saved:
             lost = [which for which in lost if not self._replay_with_calls(which, saved)]
             self._last_call = saved.get("last_call", 0)
+            self._stagger.set_state(saved.get("cut_at", ()))
         else:
             self._make_calls(last_call)
         for which in lost:
             self._reset(which, self._new_seed())
+            if self._config.stagger:
+                self._stagger.begin(which)
         if saved and lost:
             line = "an episode could not be replayed from its seed, so this resume is not exact."
             self._warnings.append((line, ""))
