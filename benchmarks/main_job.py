@@ -12,7 +12,7 @@ from benchmarks.measuring import header, row, run_python, spread, trained
 from tf_a3c.saving.tables import read_table
 
 FLAGS = "--env=Pendulum-v1", "--workers=8"
-SEEDS = range(5000, 5020)
+SEEDS = range(6000, 6020)
 USUAL_STEPS = 10**6
 
 _KERAS_ALONE = """

@@ -1,13 +1,15 @@
 """Default flags apart from --algo: the last policy's greedy score on reset seeds 0–19, and one picture of the curves.
 
-python -m benchmarks.suite [--seeds=100,101,102] [--runs=FOLDER] [--read] [NAME or ALGO ...]
+python -m benchmarks.suite [--seeds=200,201,202] [--runs=FOLDER] [--read] [NAME or ALGO ...]
 
 Runs are kept in --runs, and a finished one is only read, so the table can be filled in several sittings.
+Two rows need more: pip install popgym gymnasium-robotics mujoco==3.3.7 (Fetch fails to load in MuJoCo 4).
 """
 
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -48,21 +50,22 @@ def measure(flags: str, seed: str, run_dir: Path) -> None:
         "-m", "tf_a3c.main", *flags.split(), "--eval_episodes=0", f"--seed={seed}", f"--run_dir={run_dir}", "--resume"
     )
     results = tf_a3c.evaluate(tf_a3c.load_policy(run_dir, latest=True, trust=True), episodes=EPISODES)
-    (run_dir / "last.json").write_text(json.dumps(results))
+    summary, table = read_summary(run_dir), read_table(run_dir / "episodes.csv")
+    bins = (table["steps"] * _POINTS // (table["steps"].max() + 1)).astype(int)
+    curve = [[table[name][bins == at].mean().round(2) for at in np.unique(bins)] for name in ("steps", "return")]
+    counts = {name: summary[name] for name in ("steps", "steps_per_second")}
+    (run_dir / "last.json").write_text(json.dumps({**results, **counts, "curve": curve}))
 
 
-def draw(runs: dict[str, list[Path]], path: Path) -> None:
+def draw(runs: dict[str, list[dict[str, Any]]], path: Path) -> None:
     """Training returns: a panel for each environment, a colour for each algorithm, and a line for each seed."""
     shown = [task for task in _ENVIRONMENTS if any(name.endswith(f"/{task}") for name in runs)]
     figure = Figure(figsize=(12, 2.6 * -(-len(shown) // 4)), layout="constrained")
     for place, task in enumerate(shown, start=1):
         axes = figure.add_subplot(-(-len(shown) // 4), 4, place, title=_ENVIRONMENTS[task])
         for colour, algo in enumerate(("a3c", "ppo", "sac")):
-            for number, run_dir in enumerate(runs.get(f"{algo}/{task}", ())):
-                table = read_table(run_dir / "episodes.csv")
-                bins = (table["steps"] * _POINTS // (table["steps"].max() + 1)).astype(int)
-                points = [[table[name][bins == at].mean() for name in ("steps", "return")] for at in np.unique(bins)]
-                axes.plot(*zip(*points), color=f"C{colour}", linewidth=1, label=None if number else algo)
+            for number, results in enumerate(runs.get(f"{algo}/{task}", ())):
+                axes.plot(*results["curve"], color=f"C{colour}", linewidth=1, label=None if number else algo)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right")
@@ -71,7 +74,7 @@ def draw(runs: dict[str, list[Path]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", default="100,101,102")
+    parser.add_argument("--seeds", default="200,201,202")
     parser.add_argument("--runs", type=Path, default=Path("runs/suite"))
     parser.add_argument("--read", action="store_true", help="train nothing")
     parser.add_argument("names", nargs="*")
@@ -85,12 +88,11 @@ def main() -> None:
             if not (asked.read or (folder / "last.json").exists()):
                 measure(flags, seed, folder)
         if finished := [folder for folder in folders.values() if (folder / "last.json").exists()]:
-            runs[name], summaries = finished, list(map(read_summary, finished))
-            results = [json.loads((folder / "last.json").read_text()) for folder in finished]
+            runs[name] = results = [json.loads((folder / "last.json").read_text()) for folder in finished]
             shares = [it["success_rate"] for it in results if "success_rate" in it]
             row(
                 f"`{flags}`", spread((it["mean_return"] for it in results), 2), spread(shares, 2) if shares else "",
-                f"{summaries[0]['steps']:,}", spread((float(str(it["steps_per_second"])) for it in summaries), 0),
+                f"{results[0]['steps']:,}", spread((it["steps_per_second"] for it in results), 0),
             )  # fmt: skip
     if any(name.partition("/")[2] in _ENVIRONMENTS for name in runs):
         draw(runs, asked.runs / "curves.png")

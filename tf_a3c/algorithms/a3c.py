@@ -84,8 +84,9 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
     if traits.images:  # Atari's rewards are clipped, which gives its advantages a scale.
         return {"normalize_advantages": False} if traits.atari else {"max_kl": 0.01}
     values = actor_critic.horizon(flags, traits) | {"normalize_critic": True, "actor_lr": 1.5e-3, "critic_lr": 4e-3}
-    values.update(max_kl=traits.action_size / 100, std_speed=3.0, entropy_beta=actor_critic.entropy_beta(traits, 0.003))
-    values["stagger"] = not traits.grouped
+    values.update(max_kl=traits.action_size / 100, std_speed=2.0, entropy_beta=0.003, stagger=not traits.grouped)
+    if traits.continuous:  # Entropy is a sum over an action's numbers, while advantages have one size.
+        values["entropy_beta"] = min(0.005, float(f"{0.02 / traits.action_size:.2g}"))
     if flags.lstm:
         values["hidden_sizes"] = (64,)
     if flags.stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.

@@ -72,11 +72,6 @@ def horizon(flags: ActorCriticFlags, traits: TaskTraits) -> Settings:
     return values | {"fit_lambda": flags.gamma < 1}
 
 
-def entropy_beta(traits: TaskTraits, discrete: float) -> float:
-    """It keeps σ from collapsing. Entropy is a sum over an action's numbers, while advantages have one size."""
-    return float(f"{0.02 / traits.action_size:.2g}") if traits.continuous else discrete
-
-
 def limit_kl(worker: Worker, acted: Snapshot, updated: Snapshot, rollout: Rollout) -> None:
     """--max_kl. A KL goes by the square of the step, so that is how its limit anneals."""
     if limit := worker.flags.max_kl:

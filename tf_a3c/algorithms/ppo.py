@@ -147,8 +147,8 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
         return values | {"clip_range": 0.1, "max_grad_norm": 0.5}
     values |= actor_critic.horizon(flags, traits) | {
         "t_max": 256, "batch_size": 128, "actor_lr": 5e-4, "critic_lr": 1e-3, "optimizer_decay": 0.999,
-        "optimizer_epsilon": 1e-5, "normalize_critic": True, "activation": "tanh", "initial_std": 0.6, "std_speed": 1.0,
-        "entropy_beta": actor_critic.entropy_beta(traits, 0.01), "stagger": not traits.grouped,
+        "optimizer_epsilon": 1e-5, "normalize_critic": True, "initial_std": 0.6, "std_speed": 1.0,
+        "entropy_beta": 0.002 if traits.continuous else 0.01, "stagger": not traits.grouped,
     }  # fmt: skip
     if traits.unbatched:
         values.update(batch_size=64)
