@@ -75,10 +75,10 @@ def test_reused_buffers_and_scribbled_actions_change_nothing(learn):
 
 @pytest.mark.parametrize("infinite", [False, True])
 def test_every_mean_converges_within_uneven_bounds(learn, infinite):
-    env = toys.Reach(infinite)
-    run_dir = learn(
-        toys.Reach, env_kwargs={"infinite": infinite}, t_max=8, max_steps=50_000 if infinite else 400_000
-    ).run_dir
+    """The narrowest action hardly moves the reward. Unless its σ shrinks, the best mean is nearer the bound."""
+    env, narrowing = toys.Reach(infinite), {"entropy_beta": 0, "std_speed": 10}
+    steps = 50_000 if infinite else 200_000
+    run_dir = learn(toys.Reach, env_kwargs={"infinite": infinite}, t_max=8, max_steps=steps, **narrowing).run_dir
     action = np.array(load_keras(run_dir)(np.zeros((1, 1))))[0]
     tolerance = 0.1 if infinite else 0.1 * (env.HIGH - env.LOW)
     assert env.action_space.contains(action) and (np.abs(action - env.point) < tolerance).all()
@@ -107,7 +107,7 @@ def test_masks_hold_in_training_evaluation_and_play(learn):
 
 
 def test_nested_and_offset_spaces_learn(learn):
-    run_dir = learn(toys.Nested, noisy=True, t_max=8, max_steps=40_000).run_dir
+    run_dir = learn(toys.Nested, noisy=True, std_speed=10, t_max=8, max_steps=40_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Nested()) > 4.8
 
 

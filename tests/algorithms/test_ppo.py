@@ -55,7 +55,7 @@ def test_sequences_start_from_the_state_that_acted_and_stale_steps_are_weighed()
 def test_refreshed_targets_carry_values_back_within_one_rollout(learn, refresh, values):
     """With λ = 0, each computation of the targets reaches one step further."""
     raw = {"normalize_returns": False, "normalize_observations": False, "anneal_lr": False}
-    one_rollout = {"workers": 1, "max_steps": 10, "epochs": 200, "gamma": 1, "gae_lambda": 0}
+    one_rollout = {"workers": 1, "max_steps": 10, "epochs": 500, "gamma": 1, "gae_lambda": 0}
     critic = load_keras(learn(toys.Clock, refresh_advantages=refresh, **one_rollout, **raw).run_dir, "critic")
     np.testing.assert_allclose(np.ravel(critic(np.float32([[0], [1], [2]]))), values, atol=0.4)
 
