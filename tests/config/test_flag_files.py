@@ -102,7 +102,8 @@ def test_every_preset_resolves(name):
     if (module and not importlib.util.find_spec(module)) or (module == "zmq" and ns3_build.missing()):
         pytest.skip("its simulator is not installed")
     planned = plan(None, preset=name)
-    assert settings.items() <= planned.settings.items()
+    # From the config, since `planned.settings` drops what a preset inherits and has no use for.
+    assert {flag: getattr(planned.config, flag) for flag in settings} == settings
     assert not planned.config.stagger  # Their scores were measured without it.
 
 
