@@ -1,135 +1,95 @@
-"""Default flags and 8 workers beside the peers: steps a second, and time to a target. Run it on an idle machine.
+"""--algo=auto beside Stable-Baselines3 and SBX: the score after a number of seconds, and after a number of steps.
 
-python -m benchmarks.scoreboard [--sbx=PYTHON_WITH_SBX] [rates] [pong] [races]
+python -m benchmarks.scoreboard [--peers=PYTHON] [--seeds=300,301,302] [--results=FILE] [--read] [WORD ...]
+
+Only the runs whose task or contender has every WORD in its name are made. Results are kept in --results, and a run
+that is there is only read, so the tables can be filled in several sittings.
 """
 
 import argparse
-import functools
-import importlib.metadata
-import math
+import json
 import os
-import platform
-import statistics
-import time
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
+from benchmarks.measuring import header, peer, row, score, spread, trained
 
-from benchmarks.measuring import Outcome, header, ours, peer, reported, row, spread
-
-SEEDS = range(5)
-PONG = "PongNoFrameskip-v4"
-# Target; the peers, the likeliest first; and for how many times our median they are followed.
-RACES = {
-    "Pendulum-v1": (-200, ("PPO", "SAC", "A2C"), 10),
-    "CartPole-v1": (475, ("PPO", "A2C", "DQN"), 10),
-    "LunarLander-v3": (200, ("PPO", "A2C", "DQN"), 1.25),
-}
+TASKS = ("Walker2d-v5", "BipedalWalker-v3", "Swimmer-v5", "LunarLander-v3")
+SHORT, LONG, STEPS = 60, 300, 100_000
+MARKS = (f"{SHORT} seconds", f"{LONG} seconds", f"{STEPS} steps")
+EPISODES = 20
+OURS = {f"tf_a3c {MARKS[0]}": f"--max_seconds={SHORT}", f"tf_a3c {MARKS[2]}": f"--max_steps={STEPS}"}
+# On one core a peer's clock is slowed by more than a second core would gain it. `benchmarks.rates cores` measures that.
+ALLOWANCE = {"PPO": 1.0, "SAC": 1.2}
+Scores = dict[str, float]  # By mark.
 
 
-@functools.cache
-def best_threads(*flags: str) -> str:
-    """The peer gets whichever thread count suits it."""
-    choices = ["--threads=1", "--threads=2"]
-    return max(choices, key=lambda threads: peer(*flags, threads, "--seconds=2").summary["steps_per_second"])
+def contenders(task: str) -> Iterator[str]:
+    yield from OURS
+    for settings in ("defaults", "zoo"):
+        for algo in ("PPO",) if task == "LunarLander-v3" else ("PPO", "SAC"):  # SAC needs continuous actions.
+            yield from (f"{library} {algo} {settings}" for library in ("SBX", "SB3"))
 
 
-def limit(env_id: str, seconds: float = 1.0) -> float:
-    """The environment alone, on actions drawn beforehand: on one core if it is Python, and on all if it is Atari."""
-    if env_id == PONG:
-        from ale_py.vector_env import AtariVectorEnv
-
-        env: Any = AtariVectorEnv("pong", 16, num_threads=os.cpu_count() or 1)
-    else:
-        env = gym.make(env_id, disable_env_checker=True)
-    actions = [env.action_space.sample() for _ in range(20 if env_id == PONG else 1000)]
-    env.reset(seed=0)
-    steps, started = 0, time.perf_counter()
-    while time.perf_counter() - started < seconds:
-        for action in actions:
-            _, _, terminated, truncated, _ = env.step(action)
-            if env_id != PONG and (terminated or truncated):
-                env.reset()
-        steps += len(actions) * np.size(terminated)
-    return steps / (time.perf_counter() - started)
+def run_ours(task: str, contender: str, seed: int) -> Scores:
+    with trained("--algo=auto", f"--env={task}", f"--seed={seed}", OURS[contender]) as (outcome, run_dir):
+        mark = contender.partition(" ")[2]
+        return {mark: score(run_dir, EPISODES, "--latest"), f"steps at {mark}": outcome.summary["steps"]}
 
 
-def rates(env: str, seconds: float, *our_flags: str) -> None:
-    threads = best_threads("--algo=A2C", f"--env={env}")
-    found: dict[str, list[float]] = {}
-    for seed in SEEDS:
-        flags = f"--env={env}", f"--seed={seed}"
-        runs = {
-            "tf_a3c": ours(*flags, "--workers=8", f"--max_seconds={seconds}", *our_flags),
-            "SB3 A2C": peer(*flags, threads, f"--seconds={seconds}"),
-        }
-        if env != PONG:
-            runs["plain Keras"] = reported("-m", "benchmarks.plain_keras", *flags, f"--seconds={seconds}")
-        for name, outcome in runs.items():
-            found.setdefault(name, []).append(outcome.summary["steps_per_second"])
-        found.setdefault("environment alone", []).append(limit(env))
-    medians = {name: statistics.median(values) for name, values in found.items()}
-    header(env, "steps/s", "tf_a3c's multiple", "share of the limit")
-    for name, values in found.items():
-        share = medians[name] / medians["environment alone"]
-        row(name, spread(values, 0), f"{medians['tf_a3c'] / medians[name]:.3g}", f"{share:.2%}")
+def run_peer(task: str, contender: str, seed: int, python: str | None, longest: int) -> Scores:
+    library, algo, settings = contender.split()
+    cores = len(os.sched_getaffinity(0))
+    allowance = ALLOWANCE[algo] if cores == 1 else 1
+    seconds = {f"{mark} seconds": round(mark * allowance) for mark in (SHORT, LONG) if mark <= longest}
+    flags = [f"--algo={algo}", f"--env={task}", f"--seed={seed}", f"--threads={cores if algo == 'SAC' else 1}"]
+    flags += ["--sbx"] * (library == "SBX") + ["--zoo"] * (settings == "zoo") + ["--cpu_clock"] * (cores == 1)
+    flags += [f"--seconds={max(seconds.values())}", f"--score_steps={STEPS}", "--score_seconds"]
+    marks, found = peer(*flags, *map(str, seconds.values()), python=python).summary["marks"], {}
+    for mark, theirs in ({mark: f"{value} seconds" for mark, value in seconds.items()} | {MARKS[2]: MARKS[2]}).items():
+        if theirs in marks:
+            found |= {mark: marks[theirs]["score"], f"steps at {mark}": marks[theirs]["steps"]}
+    return found
 
 
-def race(env: str, sbx: str | None) -> None:
-    target, algorithms, patience = RACES[env]
-    mine = [ours(f"--env={env}", "--workers=8", f"--seed={seed}", f"--target_return={target}") for seed in SEEDS]
-    header(f"{env} to {target}", "training seconds", "whole process", "steps")
-    _race_row("tf_a3c", mine)
-    longest = patience * statistics.median(run.summary["seconds"] for run in mine)
-    for library in ("SB3", "SBX") if sbx else ("SB3",):
-        for algo in algorithms:
-            if library == "SBX" and algo == "A2C":  # It has none.
-                continue
-            flags = [f"--algo={algo}", f"--env={env}"]
-            flags.append("--sbx" if library == "SBX" else best_threads(*flags))
-            runs: list[Outcome] = []
-            while len(runs) < len(SEEDS) and sum(not _reached(run) for run in runs) <= len(SEEDS) // 2:
-                more = f"--target={target}", f"--seconds={longest}", f"--seed={len(runs)}"
-                runs.append(peer(*flags, *more, python=sbx if library == "SBX" else None))
-            median = _race_row(f"{library} {algo}", runs, longest)
-            longest = min(longest, median)  # The rest are followed only while they could still be the fastest peer.
+def read(path: Path) -> dict[tuple[str, str, int], Scores]:
+    lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+    return {(line["task"], line["contender"], line["seed"]): line["scores"] for line in lines}
 
 
-def _reached(run: Outcome) -> bool:
-    return run.summary.get("reached", run.summary.get("stopped_by") == "target_return")
-
-
-def _race_row(name: str, runs: list[Outcome], longest: float = math.inf) -> float:
-    columns = [
-        [run.summary["seconds"] for run in runs],
-        [run.process_seconds - run.summary.get("scoring_seconds", 0) for run in runs],
-        [run.summary["steps"] for run in runs],
-    ]
-    cells = [[value if _reached(run) else math.inf for value, run in zip(column, runs)] for column in columns]
-    if math.isinf(median := statistics.median(cells[0])):
-        row(name, f"not in {longest:.1f} or its budget, on three seeds", "", "")
-    else:
-        row(name, spread(cells[0]), spread(cells[1]), f"{statistics.median(cells[2]):,.0f}")
-    return median
+def show(results: dict[tuple[str, str, int], Scores]) -> None:
+    for mark in MARKS:
+        header(f"After {mark}", *TASKS)
+        for contender in contenders(TASKS[0]):
+            cells = [
+                [it[mark] for key, it in sorted(results.items()) if key[:2] == (task, contender) and mark in it]
+                for task in TASKS
+            ]
+            if any(cells):
+                row("tf_a3c" if contender in OURS else contender, *(spread(it, 0) if it else "" for it in cells))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sbx", help="A Python that has sbx-rl and gymnasium[box2d].")
-    parser.add_argument("parts", nargs="*", default=["rates", "pong", "races"])
-    flags = parser.parse_args()
-    packages = ("tensorflow", "keras", "gymnasium", "ale-py", "stable-baselines3", "torch")
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    print(f"{os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}, {versions}")
-    if "rates" in flags.parts:
-        for env in ("Pendulum-v1", "CartPole-v1"):
-            rates(env, 3)
-    if "pong" in flags.parts:
-        rates(PONG, 10, "--network=nature", "--eval_episodes=0")
-    if "races" in flags.parts:
-        for env in RACES:
-            race(env, flags.sbx)
+    parser.add_argument("--peers", help="a Python that has sbx-rl and gymnasium[box2d,mujoco]")
+    parser.add_argument("--seeds", default="300,301,302")
+    parser.add_argument("--results", type=Path, default=Path("runs/scoreboard.jsonl"))
+    parser.add_argument("--longest", type=int, default=LONG, choices=(SHORT, LONG), help="seconds for a peer")
+    parser.add_argument("--read", action="store_true", help="train nothing")
+    parser.add_argument("words", nargs="*")
+    asked = parser.parse_args()
+    asked.results.parent.mkdir(parents=True, exist_ok=True)
+    seeds = () if asked.read else map(int, asked.seeds.split(","))
+    for task, contender, seed in [(task, it, seed) for seed in seeds for task in TASKS for it in contenders(task)]:
+        if (task, contender, seed) in read(asked.results) or any(it not in f"{task} {contender}" for it in asked.words):
+            continue
+        ours = contender in OURS
+        scores = (
+            run_ours(task, contender, seed) if ours else run_peer(task, contender, seed, asked.peers, asked.longest)
+        )
+        with asked.results.open("a") as file:
+            print(json.dumps({"task": task, "contender": contender, "seed": seed, "scores": scores}), file=file)
+    show(read(asked.results))
 
 
 if __name__ == "__main__":

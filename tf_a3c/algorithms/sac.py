@@ -31,7 +31,7 @@ from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
 
 CRITICS = ("critic", "twin_critic")
-UPDATES_A_CALL = 8
+UPDATES_A_CALL, MOST_UPDATES_A_CALL = 8, 64
 _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.learns_while_waiting)
 
 
@@ -48,7 +48,13 @@ class Flags(ReplayFlags, PolyakFlags, CriticFlags):
 
     @property
     def learns_while_waiting(self) -> bool:
-        return self.step_cost == "slow" and not (self.deterministic or self.eager)
+        return self.step_cost == "slow" and not self.on_one_thread
+
+    @property
+    def updates_a_call(self) -> int:
+        """All that a rollout makes due, within bounds: a call has its cost, and its batches take memory."""
+        due = int(self.t_max * self.envs_per_worker * (self.updates_per_step or 1.0))
+        return min(max(due, UPDATES_A_CALL), MOST_UPDATES_A_CALL)
 
 
 class Batch(NamedTuple):
@@ -64,22 +70,27 @@ class Batch(NamedTuple):
 def step(worker: Worker[Flags, Batch]) -> None:
     flags, snapshot = worker.flags, worker.pull()
     worker.replay.add(worker.collect(snapshot))  # a ~ π(·|s)
-    if worker.replay.ready(snapshot.steps):
-        while learn(worker, flags.updates_per_step or 1.0):
-            pass
-        if flags.learns_while_waiting:
-            worker.meanwhile(functools.partial(learn, worker, flags.max_updates_per_step))
+    if not worker.replay.ready(snapshot.steps):
+        return
+    rate, leave = flags.updates_per_step or 1.0, 0
+    if not flags.on_one_thread:  # A second thread learns while this one acts, and this one joins in if it lags.
+        most = max(rate, flags.max_updates_per_step) if flags.learns_while_waiting else rate
+        worker.meanwhile(functools.partial(learn, worker, most))
+        leave = flags.updates_a_call
+    while learn(worker, rate, leave):
+        pass
 
 
-def learn(worker: Worker[Flags, Batch], updates_per_step: float) -> bool:
-    """Makes a few updates, if that many are due."""
-    if not worker.replay.claim(UPDATES_A_CALL, updates_per_step):
+def learn(worker: Worker[Flags, Batch], updates_per_step: float, leave: int = 0) -> bool:
+    """Makes one call's updates, if that many are due and `leave` more."""
+    updates = worker.flags.updates_a_call
+    if not worker.replay.claim(updates, updates_per_step, leave):
         return False
-    size = UPDATES_A_CALL * worker.flags.batch_size
+    size = updates * worker.flags.batch_size
     _, drawn = worker.replay.sample(size=size)
     noise = worker.rng.standard_normal((size, 2, drawn.actions.shape[1]), np.float32)
     batch = Batch(*drawn[:5], noise, np.full(size, worker.replay.reward_spread(), np.float32))
-    worker.update(batch, np.arange(size).reshape(UPDATES_A_CALL, -1))
+    worker.update(batch, np.arange(size).reshape(updates, -1))
     return True
 
 
@@ -128,7 +139,7 @@ def heads(flags: Flags, task: Task) -> list[Head]:
 
 
 def batch_spec(flags: Flags, networks: Networks) -> Batch:
-    blank = transitions_spec(flags, networks, UPDATES_A_CALL)
+    blank = transitions_spec(flags, networks, flags.updates_a_call)
     return Batch(*blank[:5], np.stack([blank.actions] * 2, axis=1), blank.rewards)
 
 
@@ -145,5 +156,5 @@ def defaults(flags: Flags, traits: TaskTraits) -> Settings:
 SAC = Algorithm(
     "sac", Flags, heads, step, gradient, defaults, require_box_actions, batch_spec=batch_spec,
     target=lambda flags: Polyak(flags.tau), replay=ReplayBuffer,
-    minibatches=lambda flags: (UPDATES_A_CALL, flags.batch_size),
+    minibatches=lambda flags: (flags.updates_a_call, flags.batch_size),
 )  # fmt: skip

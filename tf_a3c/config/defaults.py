@@ -103,6 +103,8 @@ def _common(asked: Config, traits: TaskTraits) -> Settings:
     values: Settings = {"seed": secrets.randbelow(2**31), "max_steps": 1_000_000}
     if traits.time_limit:
         values["eval_max_steps"] = traits.time_limit
+    if asked.target_return is None:  # With no target to stop at, evaluation only picks the best and draws a curve.
+        values.update(eval_share=0.1, eval_episodes=10)
     if asked.runtime != "threads":
         values["max_restarts"] = 3
     if traits.unbatched:

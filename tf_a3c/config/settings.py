@@ -28,6 +28,7 @@ from tf_a3c.errors import UsageError
 
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
+_FEW_ROLLOUTS = 1000
 FRACTION = real(0, 1)
 POSITIVE = real(0, above=True)
 _LAYERS = listed(count(1, 8192), longest=16)
@@ -200,6 +201,12 @@ class Config(EnvSettings):
     def sharers_of_cores(self) -> int:
         """How a product is split among threads changes its last bits, so an exact run never splits one."""
         return MAX_ENVIRONMENTS if self.deterministic else self.workers
+
+    @property
+    def may_be_brief(self) -> bool:
+        """Whether it could end before compiling has paid. An exact run cannot change its arithmetic halfway."""
+        few_updates = self.max_steps and self.max_steps <= _FEW_ROLLOUTS * self.t_max * self.envs_per_worker
+        return bool(few_updates or self.target_return is not None or self.max_episodes) and not self.deterministic
 
     @property
     def stale(self) -> bool:

@@ -37,9 +37,9 @@ class Traced:
             name: getattr(self.flags, name) for name, it in options_of(type(self.flags)).items() if it.steerable
         }
 
-    def suits_xla(self, rows: int) -> bool:
+    def suits_xla(self, rows: int, most_products: float = _MOST_PRODUCTS_FOR_XLA) -> bool:
         """It fuses a small network's many tiny operations, but its convolutions and large products are slower."""
-        return self.networks.plain and self.networks.layout.size * rows < _MOST_PRODUCTS_FOR_XLA
+        return self.networks.plain and self.networks.layout.size * rows < most_products
 
     def numbers(
         self, scaling: np.ndarray, version: int = 0, changed_flags: dict[str, float] | None = None
@@ -88,7 +88,8 @@ class CompiledGradient(Traced):
         parameters = [weights, self.numbers(returns), *[weights, returns] * bool(algorithm.target)]
         example = [np.ones((2, *networks.task.observations.shape), np.float32), *parameters, *self.arrays(self.spec)]
         xla = self.suits_xla(self.spec.rewards.size)  # type: ignore[attr-defined]
-        self._compiled = Compiled(self._trace, specs_like(*example), networks.large, xla, eager=self.flags.eager)
+        specs, flags = specs_like(*example), self.flags
+        self._compiled = Compiled(self._trace, specs, networks.large, xla, flags.eager, flags.may_be_brief)
         if not self.flags.eager:  # A breakpoint should meet real data first.
             self._compiled(*example)
 

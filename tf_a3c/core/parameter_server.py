@@ -26,7 +26,7 @@ _SMALLEST_ACTOR_SCALE = 1e-3
 class ParameterServer:
     def __init__(self, algorithm: Algorithm, networks: Networks, progress: Progress) -> None:
         self.algorithm, self.networks, self.progress = algorithm, networks, progress
-        self.optimizer = SharedOptimizer(networks)
+        self.optimizer = SharedOptimizer(networks, takes_gradients=not algorithm.minibatches)
         self._updates = CompiledUpdates(algorithm, networks, self.optimizer) if algorithm.minibatches else None
         # Taken in this order. A worker that only reports its steps need not wait for an update.
         self._optimizing, self._recording = threading.Lock(), threading.Lock()

@@ -11,6 +11,7 @@ from tf_a3c.models.networks import Networks
 from tf_a3c.models.optimizer import SharedOptimizer
 
 Carried = tuple[Tensor, Tensor, list[Tensor]]  # Updates done, their figures, and any target network.
+_MOST_PRODUCTS_FOR_XLA = 1e8  # More than for a gradient alone, since it also fuses the optimizer and the target.
 
 
 class CompiledUpdates(Traced):
@@ -27,7 +28,8 @@ class CompiledUpdates(Traced):
         rows = rows.reshape(-1, *rows.shape[-2:])
         example = [rows, optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
         specs = [tf.TensorSpec([None, None, rows.shape[2]], tf.int32), *specs_like(*example[1:])]
-        self._compiled = Compiled(self._trace, specs, networks.large, self.suits_xla(rows.shape[2]), self.flags.eager)
+        xla = self.suits_xla(rows.shape[2], _MOST_PRODUCTS_FOR_XLA)
+        self._compiled = Compiled(self._trace, specs, networks.large, xla, self.flags.eager)
         if not self.flags.eager:
             with optimizer.untouched():
                 self._compiled(*example)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tf_a3c.config.cores import usable_cores
 from tf_a3c.core.algorithm import Algorithm
 from tf_a3c.core.gradients import CompiledGradient
 from tf_a3c.envs.making import EnvMaker
@@ -14,6 +15,8 @@ from tf_a3c.models.acting import ActorFactory
 from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.turns import NoTurns, Turns
+
+_MOST_LANES = 4  # Each makes gradients an update staler than the rates were chosen for.
 
 
 class WorkerFactory:
@@ -33,7 +36,8 @@ class WorkerFactory:
         self.gradient = None if algorithm.minibatches else CompiledGradient(algorithm, networks)
         # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
         learners = self.config.workers if algorithm.replay else 1
-        self.turns = Turns(learners) if self.config.take_turns else NoTurns()
+        lanes = max(1, min(usable_cores(), self.config.workers - 1, _MOST_LANES))
+        self.turns = Turns(learners, lanes) if self.config.take_turns else NoTurns()
 
     def scoring_policy(self, rng: np.random.Generator, sample: bool) -> Behaviour:
         actor, epsilon = self.actors.actor(rng if sample else None), self.config.eval_epsilon

@@ -81,9 +81,9 @@ class EnvMaker:
             modes = getattr(constructor, "metadata", {}).get("render_modes", [])
             if render_mode and (render_mode in modes or not inspect.isclass(constructor)):
                 keywords["render_mode"] = render_mode
-            # Gymnasium's checker costs time on every instance; `probe` checks one.
+            # Gymnasium's checks cost time at every step of every instance; `probe` checks one.
             limit = self.settings.max_episode_steps or source.max_episode_steps
-            spec = dataclasses.replace(source, disable_env_checker=True, max_episode_steps=limit)
+            spec = dataclasses.replace(source, disable_env_checker=True, order_enforce=False, max_episode_steps=limit)
             if inspect.isclass(constructor) and not adapters.takes(getattr(constructor, "reset", None), "seed"):
                 spec.entry_point = lambda **arguments: adapters.OldGym(constructor(**arguments), render_mode)
             return gym.make(spec, **keywords)

@@ -96,10 +96,10 @@ class ReplayBuffer:
         """Whether the run is past its warm-up and this holds its share, as after a resume without it it may not."""
         return steps >= self._config.warmup_steps and self._written.sum() >= self._warmup
 
-    def claim(self, updates: int, updates_per_step: float) -> bool:
-        """Whether that many more updates are due, for the steps since the warm-up. If so, they count as made."""
+    def claim(self, updates: int, updates_per_step: float, leave: int = 0) -> bool:
+        """Whether that many updates are due since the warm-up, and `leave` more. If so, they count as made."""
         with self._lock:
-            due = self._updates + updates <= (self._steps - self._warmup) * updates_per_step
+            due = self._updates + updates + leave <= (self._steps - self._warmup) * updates_per_step
             self._updates += updates * due
         return due
 

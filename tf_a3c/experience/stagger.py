@@ -26,6 +26,8 @@ class Stagger:
 
     def cut(self, steps: Steps, lengths: np.ndarray) -> list[int]:
         """Truncates the episodes that are due and have not just ended by themselves, and says which."""
+        if not self._cut_at:
+            return []
         due = [which for which, length in self._cut_at.items() if lengths[which] == length]
         cut = [which for which in due if not (steps.terminated[which] or steps.truncated[which])]
         for which in cut:

@@ -6,6 +6,7 @@ import gc
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import threadpoolctl
 
+from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.notices import in_command, quietly
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.models.fingerprints import fingerprint
@@ -51,6 +53,20 @@ _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 # XLA never frees what it has compiled, 20 MB a run. So each computation is registered once, by its fingerprint,
 # and later runs call that one with their own variables.
 _xla_functions: dict[str, "tf.types.experimental.AtomicFunction"] = {}
+# Compiling takes about three times as long as tracing, and saves only a part of each call.
+_TRACES_BEFORE_COMPILING = 10
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Importing and tracing make a million objects that all stay, which the collector would walk again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextlib.contextmanager
@@ -72,7 +88,7 @@ def _importing() -> Iterator[None]:
 
 @functools.cache
 def _load() -> dict[str, ModuleType]:
-    with _importing():
+    with _importing(), without_collections():
         import keras
         import tensorflow as tf
 
@@ -105,8 +121,7 @@ def limit_blas_threads(workers: int) -> contextlib.AbstractContextManager[object
 
 
 def _cores_each(workers: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // workers)
+    return max(1, usable_cores() // workers)
 
 
 def has_fast_bfloat16() -> bool:
@@ -145,26 +160,49 @@ class Compiled:
 
     def __init__(
         self, function: Callable[..., Sequence[Tensor]], specs: Sequence["tf.TensorSpec"], large: bool, xla: bool,
-        eager: bool = False,
+        eager: bool = False, may_be_brief: bool = False,
     ) -> None:  # fmt: skip
-        """With `eager` nothing is traced: each call runs `function` on real tensors, so breakpoints work in it."""
+        """With `eager` nothing is traced: each call runs `function` on real tensors, so breakpoints work in it.
+
+        If its use `may_be_brief`, XLA compiles it only once its calls have taken long enough to repay that.
+        """
         self._large, on_cpu = large, device_name(large) == "CPU"
         self._function, self._direct, self._executor = function, None, ""
+        self._patience: float | None = None  # Seconds of calls, after which XLA compiles it.
+        self._specs, self._compiling = specs, threading.Lock()
         if eager:
             return
         if on_cpu:  # This executor runs in the calling thread, so workers do not queue for a shared pool.
             self._executor = "SINGLE_THREADED_EXECUTOR"
-        self.traced = tf.function(function, jit_compile=xla, autograph=False)
         with device(large), tf.experimental.function_executor_type(self._executor):
+            direct, started = on_cpu and _direct_calls_work(), time.perf_counter()
+            deferred = xla and may_be_brief and direct
+            self.traced = tf.function(function, jit_compile=xla and not deferred, autograph=False)
             self._function = concrete = self.traced.get_concrete_function(*specs)
-            self._direct = _direct_call(concrete, shared=xla) if on_cpu and _direct_calls_work() else None
+            self._direct = _direct_call(concrete, shared=xla and not deferred) if direct else None
+            if deferred:
+                self._patience = _TRACES_BEFORE_COMPILING * (time.perf_counter() - started)
 
     def __call__(self, *arrays: np.ndarray | Tensor) -> list[np.ndarray]:
         with _placed(self._large):
             if self._direct:
-                return self._direct(arrays)
+                return self._direct(arrays) if self._patience is None else self._call_uncompiled(arrays)
             with tf.experimental.function_executor_type(self._executor):
                 return [result.numpy() for result in self._function(*map(tf.convert_to_tensor, arrays))]
+
+    def _call_uncompiled(self, arrays: Arrays) -> list[np.ndarray]:
+        assert self._direct
+        started, results = time.perf_counter(), self._direct(arrays)
+        seconds = time.perf_counter() - started
+        with self._compiling:
+            if self._patience is not None and self._patience > seconds:
+                self._patience -= seconds
+            elif self._patience is not None:  # This wraps the graph, so none of the algorithm's Python runs again.
+                with tf.experimental.function_executor_type(self._executor):
+                    fused = tf.function(self._function, jit_compile=True, autograph=False)
+                    self._function = concrete = fused.get_concrete_function(*self._specs)
+                    self._direct, self._patience = _direct_call(concrete, shared=True), None
+        return results
 
 
 def _direct_call(

@@ -12,7 +12,8 @@ from tf_a3c.models.networks import Networks
 
 
 class SharedOptimizer:
-    def __init__(self, networks: Networks) -> None:
+    def __init__(self, networks: Networks, takes_gradients: bool = True) -> None:
+        """Without `takes_gradients`, only `descend` moves the weights, inside the caller's own trace."""
         self._networks, config = networks, networks.config
         with device(networks.large):
             if config.optimizer == "adam":
@@ -28,11 +29,15 @@ class SharedOptimizer:
         gradient, rates, rescaling = (tf.TensorSpec([size]) for size in (networks.layout.size, len(networks.parts), 2))
         self.set_rates(list(networks.heads.values()))
         self._moves_actor = np.array([networks.head_of(part).name == "actor" for part in networks.parts])
-        self._rescale = Compiled(self._rescale_values, [rescaling], networks.large, xla=False)
+        if config.hogwild or not takes_gradients:
+            self._rescale = Compiled(self._rescale_values, [rescaling], networks.large, xla=False)
         if config.hogwild:  # XLA locks the variables for the whole update, which is just what Hogwild! does not do.
             self._race = Compiled(self.descend, [gradient, rates], networks.large, xla=False)
-        else:
-            self._apply = Compiled(self._descend_and_rescale, [gradient, rates, rescaling], networks.large, xla=True)
+        elif takes_gradients:
+            specs = [gradient, rates, rescaling]
+            self._apply = Compiled(
+                self._descend_and_rescale, specs, networks.large, xla=True, may_be_brief=config.may_be_brief
+            )
             with self.untouched():  # Compiles now, not on the clock.
                 self.apply(np.zeros(networks.layout.size, np.float32), self.rates(0))
 

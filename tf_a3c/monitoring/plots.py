@@ -38,7 +38,10 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
     names = {name for runs in groups.values() for run in runs for name in run.figures}
     shown = sorted(names, key=lambda name: (not name.startswith("eval/"), name))[:_MOST_FIGURES]
     rows = 1 + (len(shown) + 1) // 2
-    figure = Figure(figsize=(10, 1 + 2.8 * rows), layout="constrained")  # No pyplot, so no window and no global state.
+    height = 1 + 2.8 * rows
+    figure = Figure(figsize=(10, height))  # No pyplot, so no window and no global state.
+    # Margins that Matplotlib fitted would double the time that every run spends here.
+    figure.subplots_adjust(0.09, 0.5 / height, 0.98, 1 - 0.65 / height, wspace=0.18, hspace=0.38)
     training = figure.add_subplot(rows, 2, 1)
     evaluation = figure.add_subplot(rows, 2, 2, sharex=training, sharey=training)
     for place, name in enumerate(shown, start=3):
@@ -62,6 +65,7 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
     evaluation.set(title="evaluation")
     for axes in figure.axes:
         axes.set_xlabel(column)
+        axes.locator_params(nbins=6)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
         axes.grid(alpha=0.3)
     if groups:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -77,7 +78,10 @@ def launch(
             backend.size_thread_pools(plan.config.sharers_of_cores)
         closing.enter_context(backend.limit_blas_threads(plan.config.sharers_of_cores))
         backend.free_compiled_code()
-        run = Run(plan, folder.path, callbacks)
+        with backend.without_collections():
+            run = Run(plan, folder.path, callbacks)
+            if own_process:  # Nor need later collections walk them, or the one at exit.
+                gc.freeze()
         folder.remove_partial_files()
         tell = functools.partial(on_progress, folder.path) if on_progress else lambda finished: None
         try:
