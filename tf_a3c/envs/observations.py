@@ -54,6 +54,11 @@ class ObservationLayout:
             parts.append(_flat(value, leaf, np.float32) if categories is None else _one_hot(value, leaf, *categories))
         return np.concatenate(parts)
 
+    def encode_into(self, observation: object, batch: np.ndarray, row: int) -> None:
+        """The same into a row of a batch. The usual observation is then copied only once."""
+        fits = self._as_is and type(observation) is np.ndarray and observation.shape == self.shape
+        batch[row] = observation if fits else self.encode(observation)
+
     def checked(self, observation: object) -> np.ndarray:
         """Encoded, and fit to act on."""
         encoded = self.encode(observation)

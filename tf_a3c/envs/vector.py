@@ -140,8 +140,9 @@ class LocalVectorEnv:
 
     def _step(self, envs: list[gym.Env], actions: np.ndarray) -> Steps:
         layout, action_layout = self._task.observations, self._task.actions
-        rows: list[tuple[np.ndarray, float, bool, bool, bool]] = []
-        step, encode, masks, warning = results.step, layout.encode, None, None
+        observations = np.empty((len(envs), *layout.shape), layout.dtype)
+        rows: list[tuple[float, bool, bool, bool]] = []
+        step, encode, masks, warning = results.step, layout.encode_into, None, None
         last_infos: dict[int, results.Info] = {}
         for env, action in zip(envs, action_layout.decode(actions)):
             if self._on_call:
@@ -154,12 +155,11 @@ class LocalVectorEnv:
             if info and (terminated or truncated):
                 last_infos[len(rows)] = infos.keep(info)
             if terminated:
-                encoded, fault = layout.last(observation)
+                observations[len(rows)], fault = layout.last(observation)
                 warning = warning or fault
             else:
-                encoded = encode(observation)
-            rows.append((encoded, reward, terminated, truncated, bool(info.get("life_lost")) if info else False))
-        observations, rewards, all_terminated, all_truncated, lives_lost = map(list, zip(*rows))
-        stacked = np.array(observations)
-        require_finite(stacked)  # Once for all, which is cheaper.
-        return Steps(stacked, rewards, all_terminated, all_truncated, lives_lost, masks, warning, last_infos)
+                encode(observation, observations, len(rows))
+            rows.append((reward, terminated, truncated, bool(info.get("life_lost")) if info else False))
+        rewards, all_terminated, all_truncated, lives_lost = map(list, zip(*rows))
+        require_finite(observations)  # Once for all, which is cheaper.
+        return Steps(observations, rewards, all_terminated, all_truncated, lives_lost, masks, warning, last_infos)

@@ -9,6 +9,7 @@ from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.experience.moments import Statistic
 
 SMALLEST_STD = 0.01
+_ZERO, _SMALLEST_STD = np.zeros((), np.float32), np.array(SMALLEST_STD, np.float32)  # Converted once, not at each step.
 
 
 def greedy(layout: ActionLayout, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
@@ -72,7 +73,7 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _stds(layout: ActionLayout, outputs: np.ndarray) -> np.ndarray:
-    return np.logaddexp(outputs[:, -layout.continuous_dims :], 0) + SMALLEST_STD
+    return np.logaddexp(outputs[:, -layout.continuous_dims :], _ZERO) + _SMALLEST_STD
 
 
 def _pick(layout: ActionLayout, scores: np.ndarray, masks: np.ndarray | None, actions: np.ndarray) -> None:

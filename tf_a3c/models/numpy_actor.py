@@ -7,6 +7,8 @@ import numpy as np
 
 from tf_a3c.models.layout import Parts
 
+_ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number at every call.
+
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * x)
@@ -14,7 +16,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0, out=x),
+    "relu": lambda x: np.maximum(x, _ZERO, out=x),
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "elu": lambda x: np.maximum(x, np.expm1(np.minimum(x, 0))),
@@ -39,7 +41,7 @@ def activations_of(model: Any) -> list[str] | None:
 
 class NumpyActor:
     def __init__(self, activations: list[list[str]], clip: float) -> None:
-        self._clip = clip
+        self._low, self._high = np.array(-clip, np.float32), np.array(clip, np.float32)
         self._activations = dict(zip(("trunk", "actor"), activations, strict=True))
 
     def load(self, parts: Parts, observation_scaling: np.ndarray) -> None:
@@ -60,7 +62,7 @@ class NumpyActor:
 
     def __call__(self, observations: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
-        x = np.minimum(np.maximum((observations - self._shift) * self._scale, -self._clip), self._clip)
+        x = np.minimum(np.maximum((observations - self._shift) * self._scale, self._low), self._high)
         for kernel, bias, activation in self._trunk:
             x = activation(x.dot(kernel) + bias)
         if self._lstm:
