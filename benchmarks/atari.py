@@ -1,4 +1,4 @@
-"""Pong with the `nature` network: memory, and where the time goes. The scoreboard has its rate."""
+"""Pong with the `nature` network: memory, and where the time goes. `benchmarks.rates` has its rate."""
 
 import collections
 import time

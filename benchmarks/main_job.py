@@ -1,19 +1,26 @@
-"""The main job, as users run it: on twenty seeds that no tuning has seen, and for ten times its usual length.
+"""The main job, as users run it: on twenty new seeds, in a race, from Python, and for ten times its usual length.
 
-python -m benchmarks.main_job [seeds] [long]
+python -m benchmarks.main_job [--peers=PYTHON] [seeds] [race] [start] [function] [long]
 """
 
-import sys
+import argparse
+import functools
+import math
+import statistics
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import header, row, run_python, spread, trained
+from benchmarks.measuring import header, ours, peer, row, run_python, spread, trained
+from benchmarks.rates import SECONDS, side_by_side
 from tf_a3c.saving.tables import read_table
 
 FLAGS = "--env=Pendulum-v1", "--workers=8"
 SEEDS = range(6000, 6020)
 USUAL_STEPS = 10**6
+TARGET = -200
 
 _KERAS_ALONE = """
 import sys; sys.modules["tf_a3c"] = None
@@ -25,6 +32,12 @@ for _ in range(200):
     total += rewards.mean()
 print(total)
 """
+_TRAIN = """
+import json, pathlib, sys, tf_a3c
+seed, seconds, folder = sys.argv[1:]
+tf_a3c.train(env="Pendulum-v1", workers=8, seed=int(seed), max_seconds=int(seconds), run_dir=folder)
+print(json.loads(pathlib.Path(folder, "summary.json").read_text())["steps_per_second"])
+"""
 
 
 def seeds() -> None:
@@ -35,11 +48,54 @@ def seeds() -> None:
         with trained(*FLAGS, f"--seed={seed}") as (outcome, run_dir):
             actor, table = run_dir / "export" / "actor.h5", read_table(run_dir / "eval.csv")
             scores.append(float(run_python("-c", _KERAS_ALONE, str(actor)).output.split()[-1]))
-            first = np.argmax(table["mean_return"] >= -200)
+            first = np.argmax(table["mean_return"] >= TARGET)
             worst, warnings = table["mean_return"][first:].min(), outcome.output.count("warning:")
             when = table["steps"][first + table["mean_return"][first:].argmin()]
             row(seed, f"{scores[-1]:.1f}", f"{table['steps'][first]:,.0f}", f"{worst:.0f} at {when:,.0f}", warnings)
     row("all", spread(scores), "", "", "")
+
+
+def race(python: str | None) -> None:
+    """Peers have the zoo's settings and its budget, and are scored after as many steps as we were."""
+    header(f"Pendulum-v1 to {TARGET}", "training seconds", "whole process", "steps")
+    runs: dict[str, list[tuple[float, float, float]]] = {}
+    for seed in SEEDS[:3]:
+        with trained(*FLAGS, f"--seed={seed}", f"--target_return={TARGET}") as (mine, run_dir):
+            interval = mine.summary["steps"] // len(read_table(run_dir / "eval.csv")["steps"])
+        outcomes = {"tf_a3c": mine}
+        flags = "--algo=PPO", "--zoo", f"--seed={seed}", f"--target={TARGET}", f"--target_steps={interval}"
+        outcomes["SB3 PPO"] = peer(*flags, "--seconds=inf", python=python)
+        outcomes["SBX PPO"] = peer(*flags, "--seconds=inf", "--sbx", python=python)
+        for name, outcome in outcomes.items():
+            found = outcome.summary
+            figures = found["seconds"], outcome.process_seconds - found.get("scoring_seconds", 0), found["steps"]
+            reached = found.get("reached", found.get("stopped_by") == "target_return")
+            runs.setdefault(name, []).append(figures if reached else (math.inf,) * 3)
+    for name, found_runs in runs.items():
+        seconds, whole, steps = zip(*found_runs)
+        row(name, spread(seconds), spread(whole), f"{statistics.median(steps):,.0f}")
+
+
+def start() -> None:
+    """The race's time outside training, beside a process that does nothing but import."""
+    outside, bare = [], []
+    for seed in SEEDS[:5]:
+        outcome = ours(*FLAGS, f"--seed={seed}", f"--target_return={TARGET}")
+        outside.append(outcome.process_seconds - outcome.summary["seconds"])
+        bare.append(run_python("-c", "import tensorflow, keras").process_seconds)
+    header("seconds outside training", "importing TensorFlow and Keras", "ratio")
+    row(spread(outside), spread(bare), f"{statistics.median(outside) / statistics.median(bare):.2f}")
+
+
+def function() -> None:
+    def from_python(seed: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return float(run_python("-c", _TRAIN, str(seed), str(SECONDS), folder).output.split()[-1])
+
+    def command(seed: int) -> float:
+        return ours(*FLAGS, f"--seed={seed}", f"--max_seconds={SECONDS}").summary["steps_per_second"]
+
+    side_by_side("Steps", {"`train()`": from_python, "the command": command})
 
 
 def long() -> None:
@@ -59,5 +115,10 @@ def _rate(run_dir: Path, first: int) -> float:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("seeds", "long"):
-        {"seeds": seeds, "long": long}[part]()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", help="a Python that has sbx-rl")
+    parser.add_argument("parts", nargs="*", default=["seeds", "race", "start", "function", "long"])
+    asked = parser.parse_args()
+    parts: dict[str, Callable[[], None]] = {"race": functools.partial(race, asked.peers)}
+    for part in asked.parts:
+        (parts | {it.__name__: it for it in (seeds, start, function, long)})[part]()

@@ -1,136 +1,123 @@
-"""Default flags and 8 workers beside the peers: steps a second, and time to a target. Run it on an idle machine.
+"""Steps and updates a second, for equal work, beside Stable-Baselines3 and SBX. Run it on an idle machine.
 
-python -m benchmarks.scoreboard [--sbx=PYTHON_WITH_SBX] [rates] [pong] [races]
+python -m benchmarks.rates [--peers=PYTHON] [ppo] [sac] [a3c] [pong]
 """
 
 import argparse
 import functools
-import importlib.metadata
-import math
+import json
 import os
-import platform
 import statistics
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import gymnasium as gym
-import numpy as np
 
-from benchmarks.measuring import Outcome, header, ours, peer, reported, row, spread
+from benchmarks.measuring import header, ours, peer, row, spread
 
-SEEDS = range(5)
-PONG = "PongNoFrameskip-v4"
-# Target; the peers, the likeliest first; and for how many times our median they are followed.
-RACES = {
-    "Pendulum-v1": (-200, ("PPO", "SAC", "A2C"), 10),
-    "CartPole-v1": (475, ("PPO", "A2C", "DQN"), 10),
-    "LunarLander-v3": (200, ("PPO", "A2C", "DQN"), 1.25),
-}
+SEEDS = range(3)
+SECONDS = 10
+WARMUP = 100  # The peers' steps before SAC's first update.
+Rate = Callable[[int], float]  # Of a seed.
 
 
-@functools.cache
-def best_threads(*flags: str) -> str:
-    """The peer gets whichever thread count suits it."""
-    choices = ["--threads=1", "--threads=2"]
-    return max(choices, key=lambda threads: peer(*flags, threads, "--seconds=2").summary["steps_per_second"])
+def side_by_side(title: str, contenders: dict[str, Rate]) -> None:
+    """They alternate, so that a change in the machine's speed falls on all alike."""
+    rates = list(zip(*([rate(seed) for rate in contenders.values()] for seed in SEEDS)))
+    header(title, "a second", "the first ÷ this")
+    for name, values in zip(contenders, rates):
+        row(name, spread(values, 0), f"{statistics.median(rates[0]) / statistics.median(values):.2f}")
 
 
-def limit(env_id: str, seconds: float = 1.0) -> float:
-    """The environment alone, on actions drawn beforehand: on one core if it is Python, and on all if it is Atari."""
-    if env_id == PONG:
-        from ale_py.vector_env import AtariVectorEnv
+def our_rate(flags: str, seed: int, of: str = "steps") -> float:
+    summary = ours(f"--max_seconds={SECONDS}", "--eval_episodes=0", f"--seed={seed}", *flags.split()).summary
+    return summary[of] / summary["seconds"]
 
-        env: Any = AtariVectorEnv("pong", 16, num_threads=os.cpu_count() or 1)
-    else:
-        env = gym.make(env_id, disable_env_checker=True)
-    actions = [env.action_space.sample() for _ in range(20 if env_id == PONG else 1000)]
-    env.reset(seed=0)
-    steps, started = 0, time.perf_counter()
-    while time.perf_counter() - started < seconds:
-        for action in actions:
-            _, _, terminated, truncated, _ = env.step(action)
-            if env_id != PONG and (terminated or truncated):
-                env.reset()
-        steps += len(actions) * np.size(terminated)
+
+def peer_rate(python: str | None, flags: str, seed: int) -> float:
+    summary = peer(f"--seconds={SECONDS}", f"--seed={seed}", *flags.split(), python=python).summary
+    return (summary["steps"] - WARMUP * ("SAC" in flags)) / summary["seconds"]
+
+
+def at_its_best(python: str | None, flags: str) -> Rate:
+    """A peer gets one core or two, whichever suits it."""
+
+    def placed(flags: str) -> list[Rate]:
+        one, two = (functools.partial(peer_rate, python, f"{flags} --threads={threads}") for threads in (1, 2))
+        return [one_core()(one), two]
+
+    trials = [rate(0) for rate in placed(f"{flags} --seconds={SECONDS / 3}")]
+    return placed(flags)[trials.index(max(trials))]
+
+
+def peers(python: str | None, flags: str) -> dict[str, Rate]:
+    return {"SB3": at_its_best(python, flags), "SBX": at_its_best(python, f"{flags} --sbx")}
+
+
+def environment_rate(env_id: str, seed: int) -> float:
+    """One environment alone, on actions drawn beforehand."""
+    with gym.make(env_id, disable_env_checker=True) as env:
+        actions = [env.action_space.sample() for _ in range(1000)]
+        env.reset(seed=seed)
+        steps, started = 0, time.perf_counter()
+        while time.perf_counter() - started < SECONDS / 2:
+            for action in actions:
+                if any(env.step(action)[2:4]):
+                    env.reset()
+            steps += len(actions)
     return steps / (time.perf_counter() - started)
 
 
-def rates(env: str, seconds: float, *our_flags: str) -> None:
-    threads = best_threads("--algo=A2C", f"--env={env}")
-    found: dict[str, list[float]] = {}
-    for seed in SEEDS:
-        flags = f"--env={env}", f"--seed={seed}"
-        runs = {
-            "tf_a3c": ours(*flags, "--workers=8", f"--max_seconds={seconds}", *our_flags),
-            "SB3 A2C": peer(*flags, threads, f"--seconds={seconds}"),
-        }
-        if env != PONG:
-            runs["plain Keras"] = reported("-m", "benchmarks.plain_keras", *flags, f"--seconds={seconds}")
-        for name, outcome in runs.items():
-            found.setdefault(name, []).append(outcome.summary["steps_per_second"])
-        found.setdefault("environment alone", []).append(limit(env))
-    medians = {name: statistics.median(values) for name, values in found.items()}
-    header(env, "steps/s", "tf_a3c's multiple", "share of the limit")
-    for name, values in found.items():
-        share = medians[name] / medians["environment alone"]
-        row(name, spread(values, 0), f"{medians['tf_a3c'] / medians[name]:.3g}", f"{share:.2%}")
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Child processes inherit it."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
-def race(env: str, sbx: str | None) -> None:
-    target, algorithms, patience = RACES[env]
-    mine = [ours(f"--env={env}", "--workers=8", f"--seed={seed}", f"--target_return={target}") for seed in SEEDS]
-    header(f"{env} to {target}", "training seconds", "whole process", "steps")
-    _race_row("tf_a3c", mine)
-    longest = patience * statistics.median(run.summary["seconds"] for run in mine)
-    for library in ("SB3", "SBX") if sbx else ("SB3",):
-        for algo in algorithms:
-            if library == "SBX" and algo == "A2C":  # It has none.
-                continue
-            flags = [f"--algo={algo}", f"--env={env}"]
-            flags.append("--sbx" if library == "SBX" else best_threads(*flags))
-            runs: list[Outcome] = []
-            while len(runs) < len(SEEDS) and sum(not _reached(run) for run in runs) <= len(SEEDS) // 2:
-                more = f"--target={target}", f"--seconds={longest}", f"--seed={len(runs)}"
-                runs.append(peer(*flags, *more, python=sbx if library == "SBX" else None))
-            median = _race_row(f"{library} {algo}", runs, longest)
-            longest = min(longest, median)  # The rest are followed only while they could still be the fastest peer.
+def ppo(python: str | None) -> None:
+    same = "--hidden_sizes=64,64 --batch_size=64 --epochs=10 --envs_per_worker=8 --t_max=256"
+    theirs = json.dumps({"n_steps": 256}, separators=(",", ":"))
+    for env in ("CartPole-v1", "Hopper-v5"):
+        mine = functools.partial(our_rate, f"--algo=ppo --env={env} {same}")
+        others = peers(python, f"--algo=PPO --env={env} --envs=8 --arguments={theirs}")
+        side_by_side(f"PPO's steps, {env}", {"tf_a3c": mine, **others})
 
 
-def _reached(run: Outcome) -> bool:
-    return run.summary.get("reached", run.summary.get("stopped_by") == "target_return")
+def sac(python: str | None) -> None:
+    same = f"--hidden_sizes=256,256 --batch_size=256 --updates_per_step=1 --warmup_steps={WARMUP}"
+    mine = functools.partial(our_rate, f"--algo=sac --env=Hopper-v5 {same}", of="updates")
+    side_by_side("SAC's updates, Hopper-v5", {"tf_a3c": mine, **peers(python, "--algo=SAC --env=Hopper-v5")})
 
 
-def _race_row(name: str, runs: list[Outcome], longest: float = math.inf) -> float:
-    columns = [
-        [run.summary["seconds"] for run in runs],
-        [run.process_seconds - run.summary.get("scoring_seconds", 0) for run in runs],
-        [run.summary["steps"] for run in runs],
-    ]
-    cells = [[value if _reached(run) else math.inf for value, run in zip(column, runs)] for column in columns]
-    if math.isinf(median := statistics.median(cells[0])):
-        row(name, f"not in {longest:.1f} or its budget, on three seeds", "", "")
-    else:
-        row(name, spread(cells[0]), spread(cells[1]), f"{statistics.median(cells[2]):,.0f}")
-    return median
+def a3c(python: str | None) -> None:
+    contenders: dict[str, Rate] = {"the environment alone": functools.partial(environment_rate, "Pendulum-v1")}
+    for flags in ("", "--envs_per_worker=64"):
+        contenders[f"a3c {flags}"] = functools.partial(our_rate, f"--env=Pendulum-v1 {flags}")
+    side_by_side("Steps, Pendulum-v1", contenders)
+    for env in ("HalfCheetah-v5", "Walker2d-v5"):
+        rate = functools.partial(our_rate, f"--env={env}")
+        side_by_side(f"a3c's steps, {env}", {"two cores": rate, "one core": one_core()(rate)})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sbx", help="A Python that has sbx-rl and gymnasium[box2d].")
-    parser.add_argument("parts", nargs="*", default=["rates", "pong", "races"])
-    flags = parser.parse_args()
-    packages = ("tensorflow", "keras", "gymnasium", "ale-py", "stable-baselines3", "torch")
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    print(f"{os.cpu_count()} cores, {platform.machine()}; Python {platform.python_version()}, {versions}")
-    if "rates" in flags.parts:
-        for env in ("Pendulum-v1", "CartPole-v1"):
-            rates(env, 3)
-    if "pong" in flags.parts:
-        rates(PONG, 10, "--network=nature", "--eval_episodes=0")
-    if "races" in flags.parts:
-        for env in RACES:
-            race(env, flags.sbx)
+def pong(python: str | None) -> None:
+    env = "--env=PongNoFrameskip-v4"
+    same = f"{env} --network=nature --envs_per_worker=16 --t_max=5 --workers=2"
+    mine = {kind: functools.partial(our_rate, f"{same} --{kind}") for kind in ("nobfloat16", "bfloat16")}
+    theirs = at_its_best(python, f"--algo=A2C {env} --zoo")
+    side_by_side("Steps, Pong", {"a3c, float32": mine["nobfloat16"], "SB3": theirs, "a3c, bfloat16": mine["bfloat16"]})
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (ppo, sac, a3c, pong)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", help="a Python that has sbx-rl, ale-py, opencv-python and gymnasium[mujoco]")
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    asked = parser.parse_args()
+    for name in asked.parts:
+        parts[name](asked.peers)

@@ -19,8 +19,6 @@ SHORT, LONG, STEPS = 60, 300, 100_000
 MARKS = (f"{SHORT} seconds", f"{LONG} seconds", f"{STEPS} steps")
 EPISODES = 20
 OURS = {f"tf_a3c {MARKS[0]}": f"--max_seconds={SHORT}", f"tf_a3c {MARKS[2]}": f"--max_steps={STEPS}"}
-# On one core a peer's clock is slowed by more than a second core would gain it. `benchmarks.rates cores` measures that.
-ALLOWANCE = {"PPO": 1.0, "SAC": 1.2}
 Scores = dict[str, float]  # By mark.
 
 
@@ -37,15 +35,15 @@ def run_ours(task: str, contender: str, seed: int) -> Scores:
         return {mark: score(run_dir, EPISODES, "--latest"), f"steps at {mark}": outcome.summary["steps"]}
 
 
-def run_peer(task: str, contender: str, seed: int, python: str | None, longest: int) -> Scores:
+def run_peer(task: str, contender: str, seed: int, asked: argparse.Namespace) -> Scores:
     library, algo, settings = contender.split()
-    cores = len(os.sched_getaffinity(0))
-    allowance = ALLOWANCE[algo] if cores == 1 else 1
-    seconds = {f"{mark} seconds": round(mark * allowance) for mark in (SHORT, LONG) if mark <= longest}
+    cores, allowance = len(os.sched_getaffinity(0)), asked.allowance or 1
+    seconds = {f"{mark} seconds": round(mark * allowance) for mark in (SHORT, LONG) if mark <= asked.longest}
     flags = [f"--algo={algo}", f"--env={task}", f"--seed={seed}", f"--threads={cores if algo == 'SAC' else 1}"]
-    flags += ["--sbx"] * (library == "SBX") + ["--zoo"] * (settings == "zoo") + ["--cpu_clock"] * (cores == 1)
+    flags += ["--sbx"] * (library == "SBX") + ["--zoo"] * (settings == "zoo") + ["--cpu_clock"] * bool(asked.allowance)
     flags += [f"--seconds={max(seconds.values())}", f"--score_steps={STEPS}", "--score_seconds"]
-    marks, found = peer(*flags, *map(str, seconds.values()), python=python).summary["marks"], {}
+    marks = peer(*flags, *map(str, seconds.values()), python=asked.peers).summary["marks"]
+    found: Scores = {}
     for mark, theirs in ({mark: f"{value} seconds" for mark, value in seconds.items()} | {MARKS[2]: MARKS[2]}).items():
         if theirs in marks:
             found |= {mark: marks[theirs]["score"], f"steps at {mark}": marks[theirs]["steps"]}
@@ -75,18 +73,17 @@ def main() -> None:
     parser.add_argument("--seeds", default="300,301,302")
     parser.add_argument("--results", type=Path, default=Path("runs/scoreboard.jsonl"))
     parser.add_argument("--longest", type=int, default=LONG, choices=(SHORT, LONG), help="seconds for a peer")
+    parser.add_argument("--allowance", type=float, help="on a busy machine, a peer's seconds of CPU for each second")
     parser.add_argument("--read", action="store_true", help="train nothing")
     parser.add_argument("words", nargs="*")
     asked = parser.parse_args()
     asked.results.parent.mkdir(parents=True, exist_ok=True)
     seeds = () if asked.read else map(int, asked.seeds.split(","))
-    for task, contender, seed in [(task, it, seed) for seed in seeds for task in TASKS for it in contenders(task)]:
+    runs = [(task, it, seed) for seed in seeds for task in TASKS for it in contenders(task)]
+    for task, contender, seed in runs:
         if (task, contender, seed) in read(asked.results) or any(it not in f"{task} {contender}" for it in asked.words):
             continue
-        ours = contender in OURS
-        scores = (
-            run_ours(task, contender, seed) if ours else run_peer(task, contender, seed, asked.peers, asked.longest)
-        )
+        scores = run_ours(task, contender, seed) if contender in OURS else run_peer(task, contender, seed, asked)
         with asked.results.open("a") as file:
             print(json.dumps({"task": task, "contender": contender, "seed": seed, "scores": scores}), file=file)
     show(read(asked.results))

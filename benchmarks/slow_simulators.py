@@ -7,7 +7,7 @@ IDEAL = 8 / (0.9 * 0.01 + 0.1 * 0.1)
 
 def main() -> None:
     header("10 ms a step, one in ten 100 ms; 8 workers", "steps/s", f"of the ideal {IDEAL:.0f}", "× SB3")
-    theirs = peer("--env=Waiting", "--defaults=8", "--seconds=15").summary["steps_per_second"]
+    theirs = peer("--env=Waiting", "--envs=8", "--seconds=15").summary["steps_per_second"]
     mine = ours("--env=benchmarks.tasks:Waiting", "--max_seconds=20").summary["steps_per_second"]
     for name, rate in (("tf_a3c, default flags", mine), ("SB3 A2C, `SubprocVecEnv`", theirs)):
         row(name, f"{rate:.0f}", f"{rate / IDEAL:.0%}", f"{rate / theirs:.1f}")

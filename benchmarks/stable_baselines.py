@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -128,8 +129,9 @@ def main() -> None:
     library, policy = importlib.import_module("sbx") if flags.sbx else sb3, "MlpPolicy"
     policy = "CnnPolicy" if "NoFrameskip" in flags.env else policy
     model = getattr(library, flags.algo)(policy, envs, seed=flags.seed, device="cpu", **arguments)
-    # The budget shapes only a schedule. Without one, the peer goes on for as long as the clock lets it.
-    model.learn(budget if any(map(callable, arguments.values())) else _ENDLESS, callback=watch)
+    # With a clock to stop it and no schedule to shape, the peer may go past its budget.
+    budgeted = math.isinf(flags.seconds) or any(map(callable, arguments.values()))
+    model.learn(budget if budgeted else _ENDLESS, callback=watch)
     seconds, steps = watch.seconds(), model.num_timesteps
     envs.close()
     figures = {"steps": steps, "seconds": seconds, "steps_per_second": steps / seconds, "marks": watch.marks}

@@ -25,7 +25,7 @@ EQUAL = {
 def rates() -> None:
     header("steps/s", "SB3", "1 worker", "ratio")
     for algo, (env, flags) in EQUAL.items():
-        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}", "--defaults=1"
+        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}", "--envs=1"
         threads = max((1, 2), key=lambda n: peer(*theirs, f"--threads={n}").summary["steps_per_second"])
         mine = *flags.split(), f"--env={env}", f"--max_seconds={SECONDS}", "--warmup_steps=100", "--n_step=1"
         peers, runs = [], []

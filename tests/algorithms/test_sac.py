@@ -66,8 +66,8 @@ def test_a_resume_on_processes_equals_a_straight_run_with_its_share_of_updates(l
 def test_updates_fill_a_simulators_wait_up_to_the_cap(train, monkeypatch):
     calls, learn, cap = [], sac.learn, 6
 
-    def counted(worker, rate):
-        return learn(worker, rate) and not calls.append(rate)
+    def counted(worker, rate, leave=0):
+        return learn(worker, rate, leave) and not calls.append(rate)
 
     class Patient(toys.Drift):
         """Its 150th step lasts until learning has caught up with the cap."""
@@ -84,6 +84,33 @@ def test_updates_fill_a_simulators_wait_up_to_the_cap(train, monkeypatch):
     threads, flags = set(threading.enumerate()), {**SMALL, "updates_per_step": 0.3, "max_updates_per_step": cap}
     summary = train(Patient, algo="sac", step_cost="slow", max_steps=200, **flags).summary
     assert cap * 48 <= summary["updates"] <= cap * 104 and set(threading.enumerate()) == threads
+
+
+def test_it_learns_while_it_acts_and_makes_no_more_updates_than_are_due(train, monkeypatch):
+    learners, learn = [], sac.learn
+
+    def noted(worker, rate, leave=0):
+        return learn(worker, rate, leave) and not learners.append(threading.current_thread())
+
+    class Watched(toys.Drift):
+        """Its 110th step lasts until another thread has learned."""
+
+        steps = 0
+
+        def pay(self, action):
+            self.steps += 1
+            if self.steps == 110:
+                wait_until(lambda: set(learners) - {threading.current_thread()}, 60)
+            return super().pay(action)
+
+    monkeypatch.setattr(sac, "learn", noted)
+    summary = train(Watched, algo="sac", step_cost="fast", max_steps=400, eval_episodes=0, **SMALL).summary
+    assert 300 - 3 * sac.UPDATES_A_CALL <= summary["updates"] <= 300
+
+
+@pytest.mark.parametrize(("t_max", "rate", "updates"), [(4, 0.25, 8), (4, 5, 20), (64, 20, 64)])
+def test_a_rollouts_due_updates_are_one_call_within_bounds(t_max, rate, updates):
+    assert plan(toys.Drift, algo="sac", t_max=t_max, updates_per_step=rate).config.updates_a_call == updates
 
 
 def test_discrete_actions_are_refused_by_naming_what_fits():

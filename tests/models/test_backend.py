@@ -131,3 +131,52 @@ def test_numpy_has_one_thread_a_worker_only_while_a_run_lasts(train):
         before = counts()
         train("CartPole-v1", deterministic=True, max_steps=10, callbacks=(look := Look()))
         assert look.counts <= {1} and counts() == before
+
+
+def test_a_brief_use_compiles_only_once_its_calls_have_taken_long_enough(monkeypatch):
+    def counter():
+        total = tf.Variable(0.0)
+        return Compiled(
+            lambda x: traces.append(1) or [total.assign_add(7.5 * x[0])],
+            specs_like(ONE),
+            False,
+            True,
+            may_be_brief=True,
+        )
+
+    traces, _ = [], backend._direct_calls_work()
+    before = len(backend._xla_functions)
+    monkeypatch.setattr(backend, "_TRACES_BEFORE_COMPILING", 1e9)
+    patient = counter()
+    assert [patient(ONE)[0] for _ in range(3)] == [7.5, 15, 22.5] and len(backend._xla_functions) == before
+    monkeypatch.setattr(backend, "_TRACES_BEFORE_COMPILING", 0)
+    hasty = counter()
+    assert [hasty(ONE)[0] for _ in range(3)] == [7.5, 15, 22.5] and len(backend._xla_functions) == before + 1
+    assert len(traces) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "brief"),
+    [({}, False), ({"max_seconds": 1}, False), ({"max_steps": 1000}, True), ({"target_return": 1}, True),
+     ({"target_return": 1, "deterministic": True}, False)],
+)  # fmt: skip
+def test_which_runs_may_be_brief(flags, brief):
+    assert helpers.plan("CartPole-v1", **flags).config.may_be_brief == brief
+
+
+@pytest.mark.parametrize(
+    ("flags", "threads"),
+    [({"hidden_sizes": [512]}, 3), ({"hidden_sizes": [256]}, 1), ({"hidden_sizes": [512], "deterministic": True}, 1)],
+)
+def test_wide_layers_share_the_cores_that_the_process_may_use(monkeypatch, flags, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    assert backend._cores_each(helpers.plan("CartPole-v1", workers=2, **flags).config.sharers_of_cores) == threads
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_run_leaves_the_garbage_collector_as_it_was(train, request, collecting):
+    request.addfinalizer(gc.enable)
+    (gc.enable if collecting else gc.disable)()
+    frozen = gc.get_freeze_count()
+    train("CartPole-v1", max_steps=200, hidden_sizes=[4])
+    assert (gc.isenabled(), gc.get_freeze_count()) == (collecting, frozen)

@@ -29,6 +29,7 @@ from tf_a3c.errors import UsageError
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
 _FEW_ROLLOUTS = 1000
+_WIDEST_UNSPLIT = 256
 FRACTION = real(0, 1)
 POSITIVE = real(0, above=True)
 _LAYERS = listed(count(1, 8192), longest=16)
@@ -199,8 +200,9 @@ class Config(EnvSettings):
 
     @property
     def sharers_of_cores(self) -> int:
-        """How a product is split among threads changes its last bits, so an exact run never splits one."""
-        return MAX_ENVIRONMENTS if self.deterministic else self.workers
+        """Splitting a product among threads changes its last bits, and slows a narrow one. Those runs split none."""
+        narrow = self.network == "mlp" and max(self.hidden_sizes, default=0) <= _WIDEST_UNSPLIT
+        return MAX_ENVIRONMENTS if self.deterministic or narrow else self.workers
 
     @property
     def may_be_brief(self) -> bool:
