@@ -98,4 +98,4 @@ class Actor:
         self, observations: np.ndarray, masks: np.ndarray | None, recurrent_state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outputs, recurrent_state = self._forward(observations, recurrent_state)
-        return self._choose(outputs, masks), outputs, recurrent_state.copy() if self.recurrent_size else recurrent_state
+        return self._choose(outputs, masks), outputs, recurrent_state.copy()
