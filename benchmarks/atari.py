@@ -3,13 +3,14 @@
 import collections
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from benchmarks import lone_worker
 from benchmarks.measuring import header, ours, row
-from tf_a3c.core.progress import Progress
-from tf_a3c.runtimes.stop import Stop
-from tf_a3c.training import planning
+from tf_a3c.core.gradients import CompiledGradient
+from tf_a3c.core.parameter_server import ParameterServer
+from tf_a3c.envs.atari_vector import NativeAtari
+from tf_a3c.models import acting, backend
 
 GAME = "PongNoFrameskip-v4"
 
@@ -22,20 +23,8 @@ def memory() -> None:
 
 
 def shares() -> None:
-    """One worker alone, so that waiting for a core is not counted as work."""
-    from tf_a3c.core.parameter_server import ParameterServer
-    from tf_a3c.core.worker import Worker
-    from tf_a3c.core.worker_factory import WorkerFactory
-    from tf_a3c.envs.atari_vector import NativeAtari
-    from tf_a3c.models import acting, backend
-
-    backend.size_thread_pools(workers=8)
-    plan = planning.make_plan({"env": GAME, "network": "nature"}, Path(), resuming=False)
-    server = ParameterServer(
-        plan.algorithm, plan.algorithm.networks(plan.config, plan.task), Progress(plan.config, Stop())
-    )
-    factory = WorkerFactory(server.algorithm, server.networks, plan.make_env, lambda: False)
-    worker: Worker = Worker(factory, server, 0, 0)
+    backend.size_thread_pools(1)
+    worker, _ = lone_worker.build({"env": GAME, "network": "nature"})
     spent = collections.Counter[str]()
     worker.step()
 
@@ -50,7 +39,7 @@ def shares() -> None:
 
     for name, owner, method in (
         ("emulator", NativeAtari, "step"), ("acting", acting.Actor, "act"), ("acting", acting.Actor, "sync"),
-        ("gradient", type(factory.gradient), "__call__"), ("optimizer", ParameterServer, "push"),
+        ("gradient", CompiledGradient, "__call__"), ("optimizer", ParameterServer, "push"),
     ):  # fmt: skip
         setattr(owner, method, timed(name, getattr(owner, method)))
     for _ in range(30):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -75,6 +76,17 @@ def score(run_dir: Path, episodes: int = 100, *flags: str) -> float:
     """The best policy's greedy mean over reset seeds 0, 1, …"""
     outcome = run_python("-m", "tf_a3c.play", f"--run_dir={run_dir}", f"--episodes={episodes}", "--json", *flags)
     return next(json.loads(line) for line in outcome.output.splitlines() if line.startswith("{"))["mean_return"]
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Child processes inherit it."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def spread(values: Iterable[float], digits: int = 1) -> str:

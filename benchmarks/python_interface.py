@@ -128,6 +128,6 @@ def costs() -> None:
 
 
 if __name__ == "__main__":
-    backend.size_thread_pools(workers=8)
+    backend.size_thread_pools(1)
     for part in sys.argv[1:] or ("curriculum", "cloning", "costs"):
         {"curriculum": curriculum, "cloning": cloning, "costs": costs}[part]()

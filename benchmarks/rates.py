@@ -1,24 +1,22 @@
 """Steps and updates a second, for equal work, beside Stable-Baselines3 and SBX. Run it on an idle machine.
 
-python -m benchmarks.rates [--peers=PYTHON] [ppo] [sac] [a3c] [pong]
+python -m benchmarks.rates [--peers=PYTHON] [ppo] [sac] [dqn] [ddpg] [a3c] [pong]
 """
 
 import argparse
 import functools
 import json
-import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import gymnasium as gym
 
-from benchmarks.measuring import header, ours, peer, row, spread
+from benchmarks.measuring import header, one_core, ours, peer, row, spread
 
 SEEDS = range(3)
 SECONDS = 10
-WARMUP = 100  # The peers' steps before SAC's first update.
+WARMUP = 100  # The peers' steps before their first update from replay.
 Rate = Callable[[int], float]  # Of a seed.
 
 
@@ -69,17 +67,6 @@ def environment_rate(env_id: str, seed: int) -> float:
     return steps / (time.perf_counter() - started)
 
 
-@contextmanager
-def one_core() -> Iterator[None]:
-    """Child processes inherit it."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
 def ppo(python: str | None) -> None:
     same = "--hidden_sizes=64,64 --batch_size=64 --epochs=10 --envs_per_worker=8 --t_max=256"
     theirs = json.dumps({"n_steps": 256}, separators=(",", ":"))
@@ -93,6 +80,20 @@ def sac(python: str | None) -> None:
     same = f"--hidden_sizes=256,256 --batch_size=256 --updates_per_step=1 --warmup_steps={WARMUP}"
     mine = functools.partial(our_rate, f"--algo=sac --env=Hopper-v5 {same}", of="updates")
     side_by_side("SAC's updates, Hopper-v5", {"tf_a3c": mine, **peers(python, "--algo=SAC --env=Hopper-v5")})
+
+
+def dqn(python: str | None) -> None:
+    value_learner(python, "DQN", "CartPole-v1", "--hidden_sizes=64,64 --batch_size=32 --t_max=4")
+
+
+def ddpg(python: str | None) -> None:
+    value_learner(python, "DDPG", "Pendulum-v1", "--hidden_sizes=400,300 --batch_size=256 --t_max=1")
+
+
+def value_learner(python: str | None, algo: str, env: str, same: str) -> None:
+    flags = f"--algo={algo.lower()} --env={env} {same} --warmup_steps={WARMUP} --n_step=1"
+    theirs = at_its_best(python, f"--algo={algo} --env={env} --envs=1")
+    side_by_side(f"{algo}'s steps, {env}", {"tf_a3c": functools.partial(our_rate, flags), "SB3": theirs})
 
 
 def a3c(python: str | None) -> None:
@@ -114,7 +115,7 @@ def pong(python: str | None) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ppo, sac, a3c, pong)}
+    parts = {part.__name__: part for part in (ppo, sac, dqn, ddpg, a3c, pong)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has sbx-rl, ale-py, opencv-python and gymnasium[mujoco]")
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -8,11 +8,11 @@ that is there is only read, so the tables can be filled in several sittings.
 
 import argparse
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import header, peer, row, score, spread, trained
+from tf_a3c.config.cores import usable_cores
 
 TASKS = ("Walker2d-v5", "BipedalWalker-v3", "Swimmer-v5", "LunarLander-v3")
 SHORT, LONG, STEPS = 60, 300, 100_000
@@ -37,7 +37,7 @@ def run_ours(task: str, contender: str, seed: int) -> Scores:
 
 def run_peer(task: str, contender: str, seed: int, asked: argparse.Namespace) -> Scores:
     library, algo, settings = contender.split()
-    cores, allowance = len(os.sched_getaffinity(0)), asked.allowance or 1
+    cores, allowance = usable_cores(), asked.allowance or 1
     seconds = {f"{mark} seconds": round(mark * allowance) for mark in (SHORT, LONG) if mark <= asked.longest}
     flags = [f"--algo={algo}", f"--env={task}", f"--seed={seed}", f"--threads={cores if algo == 'SAC' else 1}"]
     flags += ["--sbx"] * (library == "SBX") + ["--zoo"] * (settings == "zoo") + ["--cpu_clock"] * bool(asked.allowance)

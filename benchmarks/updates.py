@@ -3,21 +3,15 @@
 import statistics
 import time
 import timeit
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import header, row
-from benchmarks.rates import one_core
+from benchmarks import lone_worker
+from benchmarks.measuring import header, one_core, row
 from tf_a3c.core.parameter_server import ParameterServer
-from tf_a3c.core.progress import Progress
-from tf_a3c.core.worker import Worker
-from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.models import backend
-from tf_a3c.runtimes.stop import Stop
-from tf_a3c.training import planning
 
 # Products that each weight takes part in, for each row. A forward pass is one, and a backward pass two. SAC has three
 # networks: the actor and both critics are trained (9), all three give the target (3), and the critics pass the actor
@@ -50,13 +44,8 @@ def peak(size: int = 1024) -> float:
 
 def measure(settings: dict[str, Any]) -> None:
     given = {"env": "Hopper-v5", "workers": 1, "deterministic": True, "seed": 0}  # So that all is on this thread.
-    plan = planning.make_plan(given | settings, Path(), resuming=False)
-    flags: Any = plan.config
-    server = TimedServer(plan.algorithm, plan.algorithm.networks(flags, plan.task), Progress(flags, Stop()))
-    server.seconds = []
-    worker: Worker = Worker(
-        WorkerFactory(server.algorithm, server.networks, plan.make_env, lambda: False), server, 0, 0
-    )
+    worker, server = lone_worker.build(given | settings, TimedServer)
+    flags, server.seconds = worker.flags, []
     while len(server.seconds) < (5 if flags.algo == "ppo" else 40):
         worker.step()
     worker.close()

@@ -11,7 +11,7 @@ from tf_a3c.training.saver import Saver
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
-backend.size_thread_pools(workers=64)
+backend.size_thread_pools(1)
 
 
 @pytest.fixture

@@ -170,7 +170,7 @@ def test_which_runs_may_be_brief(flags, brief):
 )
 def test_wide_layers_share_the_cores_that_the_process_may_use(monkeypatch, flags, threads):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    assert backend._cores_each(helpers.plan("CartPole-v1", workers=2, **flags).config.sharers_of_cores) == threads
+    assert helpers.plan("CartPole-v1", workers=2, **flags).config.threads_a_product == threads
 
 
 @pytest.mark.parametrize("collecting", [True, False])

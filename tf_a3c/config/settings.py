@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from absl import flags as absl_flags
 
+from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.options import Needs, Settings, define, option, options_of
 from tf_a3c.config.values import (
     as_text,
@@ -199,10 +200,10 @@ class Config(EnvSettings):
         return self.deterministic or self.eager
 
     @property
-    def sharers_of_cores(self) -> int:
+    def threads_a_product(self) -> int:
         """Splitting a product among threads changes its last bits, and slows a narrow one. Those runs split none."""
         narrow = self.network == "mlp" and max(self.hidden_sizes, default=0) <= _WIDEST_UNSPLIT
-        return MAX_ENVIRONMENTS if self.deterministic or narrow else self.workers
+        return 1 if self.deterministic or narrow else max(1, usable_cores() // self.workers)
 
     @property
     def may_be_brief(self) -> bool:

@@ -19,8 +19,8 @@ def build_remote(
     algorithm: Algorithm, config: Config, task: Task, make_env: EnvMaker, server: ServerHandle, index: int, steps: int
 ) -> Worker:
     """There the networks only give shape to the snapshots' weights."""
-    backend.size_thread_pools(config.sharers_of_cores)
-    backend.limit_blas_threads(config.sharers_of_cores)
+    backend.size_thread_pools(config.threads_a_product)
+    backend.limit_blas_threads(config.threads_a_product)
     factory = WorkerFactory(algorithm, algorithm.networks(config, task), make_env, lambda: False, remote=True)
     return Worker(factory, server, index, steps)
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import threadpoolctl
 
-from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.notices import in_command, quietly
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.models.fingerprints import fingerprint
@@ -108,20 +107,16 @@ def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
-def size_thread_pools(workers: int) -> None:
-    """Shares the cores among the workers. It lasts for the process, so only a process of ours calls it."""
+def size_thread_pools(threads: int) -> None:
+    """For each of TensorFlow's operations. It lasts for the process, so only a process of ours calls it."""
     with contextlib.suppress(RuntimeError):  # The user's environment has already started TensorFlow.
-        tf.config.threading.set_intra_op_parallelism_threads(_cores_each(workers))
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
 
 
-def limit_blas_threads(workers: int) -> contextlib.AbstractContextManager[object]:
+def limit_blas_threads(threads: int) -> contextlib.AbstractContextManager[object]:
     """The same for NumPy, whose threads would spin on every core for a tenth of a second after each larger product."""
     blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    return blas.limit(limits=min([_cores_each(workers), *(library["num_threads"] for library in blas.info())]))
-
-
-def _cores_each(workers: int) -> int:
-    return max(1, usable_cores() // workers)
+    return blas.limit(limits=min([threads, *(library["num_threads"] for library in blas.info())]))
 
 
 def has_fast_bfloat16() -> bool:

@@ -75,8 +75,8 @@ def launch(
         from tf_a3c.training.run import Run
 
         if own_process:
-            backend.size_thread_pools(plan.config.sharers_of_cores)
-        closing.enter_context(backend.limit_blas_threads(plan.config.sharers_of_cores))
+            backend.size_thread_pools(plan.config.threads_a_product)
+        closing.enter_context(backend.limit_blas_threads(plan.config.threads_a_product))
         backend.free_compiled_code()
         with backend.without_collections():
             run = Run(plan, folder.path, callbacks)

@@ -1,4 +1,4 @@
-"""DQN and DDPG beside Stable-Baselines3 with equal networks, batches and updates a step; and replay at scale."""
+"""Replay at scale: what priorities cost, and a full Atari buffer's memory."""
 
 import statistics
 import time
@@ -7,32 +7,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.measuring import header, ours, peer, row, spread
+from benchmarks.measuring import header, row
 from tf_a3c.experience.priorities import Priorities
 from tf_a3c.experience.records import Rollout
 from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.experience.replay_flags import ReplayFlags
 from tf_a3c.training import planning
-
-SECONDS = 5
-# The same as the peer's defaults.
-EQUAL = {
-    "DQN": ("CartPole-v1", "--algo=dqn --hidden_sizes=64,64 --batch_size=32 --t_max=4"),
-    "DDPG": ("Pendulum-v1", "--algo=ddpg --hidden_sizes=400,300 --batch_size=256 --t_max=1"),
-}
-
-
-def rates() -> None:
-    header("steps/s", "SB3", "1 worker", "ratio")
-    for algo, (env, flags) in EQUAL.items():
-        theirs = f"--algo={algo}", f"--env={env}", f"--seconds={SECONDS}", "--envs=1"
-        threads = max((1, 2), key=lambda n: peer(*theirs, f"--threads={n}").summary["steps_per_second"])
-        mine = *flags.split(), f"--env={env}", f"--max_seconds={SECONDS}", "--warmup_steps=100", "--n_step=1"
-        peers, runs = [], []
-        for seed in (f"--seed={n}" for n in range(5)):
-            peers.append(peer(*theirs, f"--threads={threads}", seed).summary["steps_per_second"])
-            runs.append(ours(*mine, "--eval_episodes=0", seed).summary["steps_per_second"])
-        row(algo, spread(peers, 0), spread(runs, 0), f"{statistics.median(runs) / statistics.median(peers):.2f}")
 
 
 def prioritized_cost(size: int, kind: str) -> float:
@@ -61,7 +41,6 @@ def full_atari_replay() -> None:
 
 
 if __name__ == "__main__":
-    rates()
     header("µs to draw and update 32", "100k rows", "1M rows", "ratio")
     for kind in ("proportional", "rank"):
         small, large = (statistics.median(prioritized_cost(n, kind) for _ in range(3)) for n in (10**5, 10**6))
