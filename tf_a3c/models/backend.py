@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import os
+import platform
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -73,6 +74,8 @@ def _importing() -> Iterator[None]:
     environment = dict(os.environ)
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whatever keras.json says.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    if platform.machine() == "x86_64":  # TensorFlow would use it only on recent CPUs, but older ones gain too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     try:
         with contextlib.nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in environment else quietly():
             yield
