@@ -6,6 +6,8 @@ from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import Settings
 
 AUTO = "auto"
+# The same rollouts and batches as on threads, in half as many messages.
+_ON_PROCESSES: Settings = {"runtime": "processes", "envs_per_worker": 16, "t_max": 128, "batch_size": 128}
 
 
 class Choice(NamedTuple):
@@ -28,4 +30,7 @@ def choose(traits: TaskTraits, lstm: bool = False) -> Choice:
         return Choice({"algo": "sac" if box_only else "dqn", "her": True}, reason, True)
     if traits.slow and box_only and not traits.images:
         return Choice({"algo": "sac"}, "steps are slow, and it needs the fewest", True)
+    if traits.worth_a_process and not (traits.slow or traits.images or traits.pictures or traits.grouped):
+        reason = "it learns from each step several times, and steps are dear enough to give each worker a core"
+        return Choice({"algo": "ppo"} | _ON_PROCESSES, reason, False)
     return Choice({"algo": "ppo"}, "it learns from each step several times", traits.slow and not traits.images)

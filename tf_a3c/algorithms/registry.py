@@ -82,7 +82,10 @@ def remarks(given: Settings, traits: TaskTraits) -> list[str]:
 
 def _choose(given: Settings, traits: TaskTraits) -> auto.Choice:
     slow = given["step_cost"] == "slow" if "step_cost" in given else traits.slow
-    return auto.choose(dataclasses.replace(traits, slow=slow), given.get("lstm", False))
+    # An exact run must not depend on a timing, and one that is told how to act is not told otherwise.
+    free = not any(given.get(name) for name in ("deterministic", "eager", "runtime", "envs_per_worker", "step_cost"))
+    traits = dataclasses.replace(traits, slow=slow, worth_a_process=traits.worth_a_process and free)
+    return auto.choose(traits, given.get("lstm", False))
 
 
 def documented(options: Options) -> dict[str, Option]:

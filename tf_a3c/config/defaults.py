@@ -33,6 +33,7 @@ class TaskTraits:
     goals: bool = False  # It has what hindsight replay needs.
     grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
+    worth_a_process: bool = False  # It could step on another core, and takes long enough to repay the messages.
 
     @property
     def continuous(self) -> bool:

@@ -17,7 +17,7 @@ from gymnasium.envs import registration
 
 from tf_a3c.config.import_paths import import_callable, import_module
 from tf_a3c.config.settings import EnvSettings
-from tf_a3c.config.values import placeholders
+from tf_a3c.config.values import placeholders, with_placeholders
 from tf_a3c.envs import adapters, atari, frames, pictures
 from tf_a3c.envs.agents import Agents
 from tf_a3c.envs.gymnasium_vector import Vector
@@ -62,6 +62,15 @@ class EnvMaker:
     def calls_a_class(self) -> bool:
         """A class gives a new environment each time. A function may not."""
         return self.atari or inspect.isclass(self._constructor())
+
+    @property
+    def needs_only_names(self) -> bool:
+        """Text says all about it, so it shares no object with the caller, and is the same in another process."""
+        source, arguments = self._source, self.settings.env_kwargs
+        if not callable(source):
+            arguments = {**source.kwargs, **arguments}
+        named = isinstance(self.settings.env if callable(source) else source.entry_point, str)
+        return named and not placeholders(with_placeholders(arguments))
 
     def emulators(self, count: int) -> atari.Emulators | None:
         """That many Atari games at once, unless something has to wrap each one."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import queue
 import statistics
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 
 import gymnasium as gym
 
+from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
@@ -26,6 +28,7 @@ from tf_a3c.envs.trials import checked_step as checked_step
 from tf_a3c.errors import UsageError, one_line
 
 SLOW_STEP_SECONDS = 0.003
+WORTH_A_PROCESS_SECONDS = 1e-4  # A message there and back takes as long as several such steps.
 CLOSE_SECONDS = 5.0
 _ENOUGH_SECONDS = 0.2
 _REPEATED_STEPS = 12
@@ -122,28 +125,27 @@ def left_out(env: gym.Env) -> str | None:
     return f"left out of the observation, as it is not numbers: {', '.join(names)}." if names else None
 
 
-def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, slow: bool) -> TaskTraits:
+def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, step_seconds: float) -> TaskTraits:
+    slow = step_seconds > SLOW_STEP_SECONDS * (task.grouping.rows if task.grouping else 1)
+    may_move = make_env.needs_only_names and os.name == "posix" and usable_cores() > 1
     return TaskTraits(
         task.actions.continuous_dims, len(task.actions.discrete_dims), task.observations.images, make_env.atari, slow,
         time_limit(env), wants_processes=env.metadata.get("runtime") == "processes",
         goals=bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward"),
         pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
+        worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
     )  # fmt: skip
 
 
 def _look(env: gym.Env, make_env: EnvMaker, steps: int, repeat: bool) -> Probe:
     task, warnings = task_of(env), []
     seconds = [seen.seconds for seen in trials.wander(env, task, steps, _ENOUGH_SECONDS) if seen.seconds is not None]
-    # The median, because a busy machine stretches some steps.
-    slow = bool(seconds) and statistics.median_low(seconds) > SLOW_STEP_SECONDS * (
-        task.grouping.rows if task.grouping else 1
-    )
     if repeat:
         first, second = (list(trials.wander(env, task, _REPEATED_STEPS, _ENOUGH_SECONDS)) for _ in range(2))
         if not trials.same(first, second):
             warnings.append(f"the environment {trials.IGNORES_SEED}")
     warnings += filter(None, (frames.erasure(env), left_out(env)))
-    traits = traits_of(env, make_env, task, slow)
+    traits = traits_of(env, make_env, task, statistics.median_low(seconds or [0]))  # A busy machine stretches some.
     needs_colour = isinstance(env, frames.FrameStacks) and env.erases and env.greys
     needs_colour &= make_env.settings.preprocessing > 1
     return Probe(task, traits, len(seconds), tuple(warnings), needs_colour)
