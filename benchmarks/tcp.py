@@ -1,4 +1,4 @@
-"""The shipped TCP agent beside ns-3's NewReno and Cubic, on links that each leave a range that it trained on.
+"""The shipped TCP agent beside ns-3's NewReno, CUBIC and BBR, on links that were drawn after it was frozen.
 
 python -m benchmarks.tcp [POLICY]
 """
@@ -13,40 +13,46 @@ import numpy as np
 import tf_a3c
 from benchmarks.measuring import header, row
 
-SEEDS = range(3)
-# Training drew 0.8–7 Mbit/s, 10–80 ms, 10–100 packets and 0–0.2% loss, for 8 seconds. These last 20.
-LINKS: list[dict[str, Any]] = [
-    {"bandwidth": 0.7, "delay": 60, "queue": 15, "loss": 0},
-    {"bandwidth": 8, "delay": 8, "queue": 120, "loss": 0},
-    {"bandwidth": 10, "delay": 25, "queue": 15, "loss": 0},
-    {"bandwidth": 6, "delay": 70, "queue": 200, "loss": 0},
-    {"bandwidth": 3, "delay": 30, "queue": 50, "loss": 0.01},
-    {"bandwidth": 15, "delay": 40, "queue": 150, "loss": 0.004},
-    {"bandwidth": 7, "delay": 55, "queue": 110, "loss": 0},
-]
+CONTROLS = ("Agent", "NewReno", "Cubic", "Bbr")
+# Log-uniform, and wider than in training: 0.8–7 Mbit/s, 10–80 ms, 10–100 packets and 0–0.2% loss.
+RANGES = {"bandwidth": (0.5, 20), "delay": (5, 100), "queue": (10, 200), "loss": (1e-4, 1e-2)}
+
+
+def links(count: int = 20) -> list[dict[str, Any]]:
+    """Every second one loses nothing at random."""
+    rng = np.random.default_rng(0)
+    drawn = np.exp(rng.uniform(*np.log(list(RANGES.values())).T, (count, len(RANGES)))).tolist()
+    return [
+        {"bandwidth": round(rate, 1), "delay": round(delay), "queue": round(queue), "loss": round(loss, 4) * (n % 2)}
+        for n, (rate, delay, queue, loss) in enumerate(drawn)
+    ]
 
 
 def measure(policy: Any, control: str, link: dict[str, Any]) -> list[float]:
-    """Mean utility, throughput and RTT over all steps, and the share of segments that were sent again."""
+    """Over 20 seconds: mean utility, the share of the link that is used, RTT over the link's own, and the share resent."""
     steps = []
     with gym.make("tf_a3c/Ns3Tcp-v0", control=control, **link) as env:
-        for seed in SEEDS if link["loss"] else SEEDS[:1]:  # Without random loss, every seed is the same.
-            observation, over = env.reset(seed=seed)[0], False
-            while not over:
-                observation, _, _, over, info = env.step(policy.act(observation))  # ns-3's algorithms ignore it.
-                steps.append([info[name] for name in ("utility", "throughput_mbps", "rtt_ms", "lost")])
+        observation, over = env.reset(seed=0)[0], False
+        while not over:
+            observation, _, _, over, info = env.step(policy.act(observation))  # ns-3's algorithms ignore it.
+            steps.append([info[name] for name in ("utility", "throughput_mbps", "rtt_ms", "lost")])
     utility, throughput, rtt, lost = np.mean(steps, axis=0)
-    return [utility, throughput, rtt, lost / (lost + throughput * 1e6 / 8 / 536 * 0.1)]
+    delivered = throughput * 1e6 / 8 / 536 * 0.1  # Segments a step.
+    return [utility, throughput / link["bandwidth"], rtt / (2 * link["delay"]), lost / (lost + delivered)]
 
 
 def main(source: str | Path) -> None:
-    policy = tf_a3c.load_policy(source)
-    header("Mbit/s, ms one way, queue, loss", "control", "utility", "Mbit/s", "RTT ms", "resent")
-    for link in LINKS:
-        for control in ("Agent", "NewReno", "Cubic"):
-            utility, throughput, rtt, resent = measure(policy, control, link)
-            name = "{bandwidth}, {delay}, {queue}, {loss:.1%}".format(**link) if control == "Agent" else ""
-            row(name, control, f"{utility:.2f}", f"{throughput:.2f}", f"{rtt:.0f}", f"{resent:.2%}")
+    policy, found = tf_a3c.load_policy(source), []
+    header("Mbit/s", "ms one way", "queue", "loss", *CONTROLS)
+    for link in sorted(links(), key=lambda link: (link["loss"] > 0, link["bandwidth"])):
+        found.append([measure(policy, control, link) for control in CONTROLS])
+        row(*list(link.values())[:3], f"{link['loss']:.2%}", *(f"{figures[0]:.2f}" for figures in found[-1]))
+    results = np.array(found)  # [links, controls, figures]
+    header("Mean", "utility", "link used", "RTT ÷ least", "resent", "links where the agent's utility is higher")
+    for control, theirs in zip(CONTROLS, results.swapaxes(0, 1)):
+        utility, used, rtt, resent = theirs.mean(axis=0)
+        wins = (results[:, 0, 0] > theirs[:, 0]).sum() if control != "Agent" else ""
+        row(control, f"{utility:.2f}", f"{used:.0%}", f"{rtt:.2f}", f"{resent:.1%}", wins)
 
 
 if __name__ == "__main__":

@@ -160,6 +160,14 @@ def test_a_killed_trainer_leaves_no_simulator(ns3):
     assert wait_until(gone, 20)
 
 
+def test_bbr_fills_a_lossy_link_that_new_reno_cannot(ns3):
+    bbr, new_reno = (
+        episode(lambda _: 3, bandwidth=3, delay=30, loss=0.01, duration=6, reward="utility", control=control)[1].mean()
+        for control in ("Bbr", "NewReno")
+    )
+    assert bbr > new_reno + 0.1
+
+
 def test_the_shipped_agent_beats_new_reno(ns3):
     policy = load_policy(ROOT / "pretrained" / "ns3_tcp")
     agent, new_reno = (

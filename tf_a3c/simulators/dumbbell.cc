@@ -148,6 +148,7 @@ int main(int argc, char** argv) {
   RngSeedManager::SetRun(settings.seed);
   Config::SetDefault("ns3::TcpL4Protocol::SocketType", TypeIdValue(TypeId::LookupByName("ns3::Tcp" + settings.control)));
   Config::SetDefault("ns3::TcpSocket::SegmentSize", UintegerValue(settings.segment));
+  Config::SetDefault("ns3::TcpSocketState::EnablePacing", BooleanValue(settings.control == "Bbr"));
   for (const char* buffer : {"ns3::TcpSocket::SndBufSize", "ns3::TcpSocket::RcvBufSize"}) {
     Config::SetDefault(buffer, UintegerValue(1 << 22));
   }

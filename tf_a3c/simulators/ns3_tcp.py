@@ -47,7 +47,7 @@ class Ns3Tcp(gym.Env):
         }
         self._changes = _parsed("changes", changes, values.listed(_change, 1000))
         self._max_window = _parsed("max_window", max_window, values.count(1, 2**22))
-        self._control = _parsed("control", control, values.choice("Agent", "NewReno", "Cubic"))
+        self._control = _parsed("control", control, values.choice("Agent", "NewReno", "Cubic", "Bbr"))
         self._pays_change = _parsed("reward", reward, values.choice("change", "utility")) == "change"
         self._own_scenario, self._trace_dir = not command, Path(trace_dir) if trace_dir else None
         if self._trace_dir:
