@@ -104,7 +104,7 @@ class Config(EnvSettings):
     )
     hidden_sizes: tuple[int, ...] = option((64, 64), _LAYERS, "Dense layers of actor and critic, as 64,64.", fixed=True)
     activation: str = option("relu", choice("relu", "tanh", "elu"), "Activation of those dense layers.", fixed=True)
-    bfloat16: bool = option(True, switch, "Differentiate convolutions in bfloat16, if the CPU has it.", _IMAGES)
+    bfloat16: bool = option(False, switch, "Differentiate convolutions in bfloat16, if the CPU has it.", _IMAGES)
 
     # The shared optimizer.
     optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.", fixed=True)
