@@ -4,6 +4,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from tests.helpers import plan, rows
+from tf_a3c.envs.wrappers import HoldActions
+from tf_a3c.errors import UsageError
+from tf_a3c.simulators.gait import Gait
+from tf_a3c.simulators.runner import Runner
 
 RUNNER = "tf_a3c/LearningToRun-v0"
 
@@ -53,3 +57,42 @@ def test_it_picks_processes_unless_told():
 def test_a_preset_trains(train):
     result = train(preset="learning_to_run_fast", max_episodes=2, lstm=True, noisy=True)
     assert result.summary["updates"] > 0 and all(-1.5 < row["return"] < 3 for row in rows(result.run_dir))
+
+
+def test_a_gait_and_its_mirror_image_look_the_same():
+    """The first action moves one leg or the other ahead. The same actions then move both bodies alike."""
+    views, raw = [], []
+    for hip_flexor in (3, 12):
+        env = Gait(HoldActions(gym.make(RUNNER, accuracy=1e-4)))
+        env.reset()
+        for action in [np.eye(18)[hip_flexor], *np.eye(18)[[3, 3, 14]]]:
+            observation = env.step(action.astype(np.float32))[0]
+        views.append(observation)
+        raw.append(env.env.step(np.zeros(18, np.float32))[0])
+    np.testing.assert_allclose(*views, atol=0.02)
+    assert raw[0][30] - raw[0][28] > 0.01 and raw[1][28] - raw[1][30] > 0.01  # The right ankle leads, then the left.
+    assert views[0].shape == env.observation_space.shape and views[0][-9:].tolist() == np.eye(9)[5].tolist()
+
+
+def test_a_gait_does_not_show_how_far_it_has_come():
+    near = gym.make(RUNNER)
+    along = np.isin(np.arange(41), [1, *range(18, 34, 2)])
+    far = gym.wrappers.TransformObservation(near, lambda seen: seen + np.float32(7) * along, None)
+    np.testing.assert_allclose(Gait(near).reset()[0], Gait(far).reset()[0], atol=1e-5)
+
+
+def test_the_quick_integrator_stays_within_millimetres_of_the_standard_one():
+    ends = []
+    for arguments in ({}, {"integrator": "euler", "accuracy": 0.03}):
+        env = HoldActions(gym.make(RUNNER, **arguments))
+        env.reset()
+        for action in np.random.default_rng(0).uniform(0.05, 1, (6, 18)).astype(np.float32):
+            observation = env.step(action)[0]
+        ends.append(observation[18:34])  # Where its bodies are.
+    assert 1e-5 < np.abs(ends[0] - ends[1]).max() < 0.005
+
+
+@pytest.mark.parametrize("integrator", ["Euler", ["euler"]])
+def test_an_unknown_integrator_is_refused(integrator):
+    with pytest.raises(UsageError, match="merson, euler"):
+        Runner(integrator=integrator)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 STEP_SECONDS = 0.01
 FALLEN_METRES = 0.6  # The pelvis's height.
+_INTEGRATORS = {"merson": "IntegratorMethod_RungeKuttaMerson", "euler": "IntegratorMethod_SemiExplicitEuler2"}
 _PELVIS = ("pelvis_tilt", "pelvis_tx", "pelvis_ty")
 _JOINTS = [f"{joint}_{side}" for joint in ("hip_flexion", "knee_angle", "ankle_angle") for side in "lr"]
 _BODIES = ("head", "pelvis", "torso", "toes_l", "toes_r", "talus_l", "talus_r")
@@ -31,8 +32,14 @@ class Runner(gym.Env):
 
     metadata = {"render_modes": [], "runtime": "processes"}  # OpenSim holds the GIL.
 
-    def __init__(self, accuracy: float = 5e-5) -> None:
-        """`accuracy` is the integrator's; the default is the challenge's."""
+    def __init__(self, accuracy: float = 5e-5, integrator: str = "merson") -> None:
+        """The defaults are the challenge's.
+
+        Stiff contacts and tendons keep any integrator's steps short, so the one with the cheapest steps is the fastest.
+        """
+        if integrator not in list(_INTEGRATORS):
+            raise UsageError(f"integrator={integrator!r}: choose from {', '.join(_INTEGRATORS)}.")
+        self._integrator = _INTEGRATORS[integrator]
         if not 0 < accuracy < 1:
             raise UsageError(f"accuracy={accuracy} must lie between 0 and 1. Try 0.001.")
         self._opensim, model_file = _find_simulator()
@@ -63,6 +70,7 @@ class Runner(gym.Env):
         state.setTime(0.0)
         self._manager = self._opensim.Manager(self._model)
         self._manager.setWriteToStorage(False)  # It would keep every state of the episode.
+        self._manager.setIntegratorMethod(getattr(self._manager, self._integrator))
         self._manager.setIntegratorAccuracy(self._accuracy)
         self._manager.initialize(state)
         self._steps, self._x = 0, self._pelvis[1].getValue(state)
