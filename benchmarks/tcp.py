@@ -29,7 +29,7 @@ def links(count: int = 20) -> list[dict[str, Any]]:
 
 
 def measure(policy: Any, control: str, link: dict[str, Any]) -> list[float]:
-    """Over 20 seconds: mean utility, the share of the link that is used, RTT over the link's own, and the share resent."""
+    """Mean utility, the share of the link that is used, RTT over the link's own, and the share that is resent."""
     steps = []
     with gym.make("tf_a3c/Ns3Tcp-v0", control=control, **link) as env:
         observation, over = env.reset(seed=0)[0], False

@@ -100,7 +100,7 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
     elif frames.shows_images(env) and not held:
         advice = f"--runtime=threads --workers={cores + 1}: its networks will keep the cores busy"
     elif not slow:
-        advice = "--runtime=threads --workers=8: a step costs less than a message between processes"
+        advice = "--runtime=threads --workers=8: a lone step costs less than a message between processes"
     elif held:
         advice = f"--runtime=processes --workers={cores}: threads would only queue for the GIL"
     else:
