@@ -96,3 +96,14 @@ def test_the_quick_integrator_stays_within_millimetres_of_the_standard_one():
 def test_an_unknown_integrator_is_refused(integrator):
     with pytest.raises(UsageError, match="merson, euler"):
         Runner(integrator=integrator)
+
+
+def test_a_push_varies_by_seed_and_a_fall_can_end_early():
+    env = gym.make(RUNNER, integrator="euler", accuracy=0.03, push=1.2, fallen=0.85)
+    speeds = [env.reset(seed=seed)[0][4] for seed in (0, 1, 0)]
+    assert speeds[0] == speeds[2] != speeds[1] and all(0 < speed < 1.2 for speed in speeds)
+    assert gym.make(RUNNER).reset(seed=0)[0][4] == 0
+    fallen = False
+    while not fallen:
+        observation, _, fallen, *_ = env.step(np.full(18, 0.05, np.float32))
+    assert 0.8 < observation[2] < 0.85

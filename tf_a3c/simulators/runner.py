@@ -32,14 +32,18 @@ class Runner(gym.Env):
 
     metadata = {"render_modes": [], "runtime": "processes"}  # OpenSim holds the GIL.
 
-    def __init__(self, accuracy: float = 5e-5, integrator: str = "merson") -> None:
-        """The defaults are the challenge's.
+    def __init__(
+        self, accuracy: float = 5e-5, integrator: str = "merson", push: float = 0.0, fallen: float = FALLEN_METRES
+    ) -> None:
+        """The defaults are the challenge's. An episode starts at up to `push` m/s, and ends below the height `fallen`.
 
         Stiff contacts and tendons keep any integrator's steps short, so the one with the cheapest steps is the fastest.
         """
         if integrator not in list(_INTEGRATORS):
             raise UsageError(f"integrator={integrator!r}: choose from {', '.join(_INTEGRATORS)}.")
-        self._integrator = _INTEGRATORS[integrator]
+        if not (0 <= push <= 10 and 0 < fallen < 0.9):
+            raise UsageError(f"push={push} must lie from 0 to 10, and fallen={fallen} below 0.9. Try 1 and 0.75.")
+        self._integrator, self._push, self._fallen = _INTEGRATORS[integrator], push, fallen
         if not 0 < accuracy < 1:
             raise UsageError(f"accuracy={accuracy} must lie between 0 and 1. Try 0.001.")
         self._opensim, model_file = _find_simulator()
@@ -66,6 +70,7 @@ class Runner(gym.Env):
         super().reset(seed=seed)  # Every episode starts from the same pose.
         self._excite(np.zeros(len(self._excitations)))
         state = self._model.initializeState()
+        self._pelvis[1].setSpeedValue(state, self.np_random.uniform(0, self._push))
         self._model.equilibrateMuscles(state)
         state.setTime(0.0)
         self._manager = self._opensim.Manager(self._model)
@@ -81,7 +86,7 @@ class Runner(gym.Env):
         self._steps += 1
         state = self._manager.integrate(self._steps * STEP_SECONDS)
         before, self._x = self._x, self._pelvis[1].getValue(state)
-        return self._observe(state), self._x - before, self._pelvis[2].getValue(state) < FALLEN_METRES, False, {}
+        return self._observe(state), self._x - before, self._pelvis[2].getValue(state) < self._fallen, False, {}
 
     def _excite(self, levels: np.ndarray) -> None:
         for excitation, level in zip(self._excitations, levels.tolist(), strict=True):
