@@ -1,6 +1,6 @@
 """The OpenSim runner: what a second process gives, and a trained policy beside two that learn nothing.
 
-python -m benchmarks.runner [RUN_DIR]
+python -m benchmarks.runner [RUN_DIR or POLICY]
 """
 
 import statistics
@@ -11,8 +11,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.measuring import header, ours, row, score, spread
+import tf_a3c
+from benchmarks.measuring import header, ours, row, spread
 
+RUNNER = "tf_a3c/LearningToRun-v0"
 SECONDS = 12
 
 
@@ -29,7 +31,7 @@ def rates() -> None:
 
 def untrained(act: Callable[[Any], np.ndarray], episodes: int) -> float:
     total = 0.0
-    with gym.make("tf_a3c:tf_a3c/LearningToRun-v0", accuracy=0.001) as env:
+    with gym.make(RUNNER) as env:
         env.action_space.seed(0)
         for _ in range(episodes):
             env.reset()
@@ -40,10 +42,12 @@ def untrained(act: Callable[[Any], np.ndarray], episodes: int) -> float:
     return total / episodes
 
 
-def scores(run_dir: Any) -> None:
-    header("metres: random", "no activation", "trained")
-    random, limp = untrained(lambda space: space.sample(), 10), untrained(lambda space: space.low, 3)
-    row(f"{random:.2f}", f"{limp:.2f}", f"{score(run_dir, 3):.2f}")
+def scores(source: str) -> None:
+    """With the challenge's settings. Every episode starts alike, so only drawn actions make one differ from another."""
+    header("metres: random", "no activation", "greedy", "drawn")
+    random, limp = untrained(lambda space: space.sample(), 10), untrained(lambda space: space.low, 1)
+    greedy, drawn = (tf_a3c.evaluate(source, RUNNER, episodes, sample=episodes > 1)["returns"] for episodes in (1, 10))
+    row(f"{random:.2f}", f"{limp:.2f}", f"{greedy[0]:.2f}", f"mean {np.mean(drawn):.2f}; {spread(drawn)}")
 
 
 if __name__ == "__main__":

@@ -107,3 +107,14 @@ def test_a_push_varies_by_seed_and_a_fall_can_end_early():
     while not fallen:
         observation, _, fallen, *_ = env.step(np.full(18, 0.05, np.float32))
     assert 0.8 < observation[2] < 0.85
+
+
+def test_it_is_drawn_upright_and_then_lower_in_real_time():
+    env = HoldActions(gym.make(RUNNER, integrator="euler", accuracy=0.03, render_mode="rgb_array"))
+    env.reset()
+    frames = [env.render()]
+    while not env.step(np.full(18, 0.05, np.float32))[2]:
+        pass
+    frames.append(env.render())
+    standing, fallen = (np.flatnonzero((frame < 255).any(axis=(1, 2)))[0] for frame in frames)  # The top row of ink.
+    assert standing < 45 and fallen > standing + 20 and env.metadata["render_fps"] == 20

@@ -22,9 +22,16 @@ class HideVelocities(gym.ObservationWrapper):
 class HoldActions(gym.Wrapper):
     """Holds each action for five steps. Muscles smooth away noise that changes faster than that."""
 
+    STEPS = 5
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        if fps := env.metadata.get("render_fps"):  # A video gets a frame for each action.
+            self.metadata = env.metadata | {"render_fps": fps / self.STEPS}
+
     def step(self, action: object) -> results.Step:
         total = 0.0
-        for _ in range(5):
+        for _ in range(self.STEPS):
             observation, reward, terminated, truncated, info = results.step(self.env, action)
             total += reward
             if terminated or truncated:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tf_a3c.config.extras import install_command
 from tf_a3c.errors import UsageError
+from tf_a3c.simulators import stick_figure
 
 if TYPE_CHECKING:
     from opensim import State
@@ -30,11 +31,12 @@ class Runner(gym.Env):
     five zeros, where the challenge had muscle strengths and obstacles.
     """
 
-    metadata = {"render_modes": [], "runtime": "processes"}  # OpenSim holds the GIL.
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 100, "runtime": "processes"}  # OpenSim holds the GIL.
 
     def __init__(
-        self, accuracy: float = 5e-5, integrator: str = "merson", push: float = 0.0, fallen: float = FALLEN_METRES
-    ) -> None:
+        self, accuracy: float = 5e-5, integrator: str = "merson", push: float = 0.0, fallen: float = FALLEN_METRES,
+        render_mode: str | None = None,
+    ) -> None:  # fmt: skip
         """The defaults are the challenge's. An episode starts at up to `push` m/s, and ends below the height `fallen`.
 
         Stiff contacts and tendons keep any integrator's steps short, so the one with the cheapest steps is the fastest.
@@ -46,6 +48,7 @@ class Runner(gym.Env):
         self._integrator, self._push, self._fallen = _INTEGRATORS[integrator], push, fallen
         if not 0 < accuracy < 1:
             raise UsageError(f"accuracy={accuracy} must lie between 0 and 1. Try 0.001.")
+        self.render_mode = render_mode
         self._opensim, model_file = _find_simulator()
         opensim, self._accuracy = self._opensim, accuracy
         opensim.Logger.removeFileSink()
@@ -67,7 +70,7 @@ class Runner(gym.Env):
         self.action_space = gym.spaces.Box(0, 1, (len(self._excitations),))
 
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple[np.ndarray, dict[str, float]]:
-        super().reset(seed=seed)  # Every episode starts from the same pose.
+        super().reset(seed=seed)  # The pose is always the same.
         self._excite(np.zeros(len(self._excitations)))
         state = self._model.initializeState()
         self._pelvis[1].setSpeedValue(state, self.np_random.uniform(0, self._push))
@@ -87,6 +90,16 @@ class Runner(gym.Env):
         state = self._manager.integrate(self._steps * STEP_SECONDS)
         before, self._x = self._x, self._pelvis[1].getValue(state)
         return self._observe(state), self._x - before, self._pelvis[2].getValue(state) < self._fallen, False, {}
+
+    def render(self) -> np.ndarray:
+        state = self._manager.getState()
+        self._model.realizePosition(state)
+
+        def place(body: str) -> tuple[float, float]:
+            point = self._model.getBodySet().get(body).getPositionInGround(state)
+            return point.get(0), point.get(1)
+
+        return stick_figure.draw(place)
 
     def _excite(self, levels: np.ndarray) -> None:
         for excitation, level in zip(self._excitations, levels.tolist(), strict=True):
