@@ -15,6 +15,7 @@ import tf_a3c
 from benchmarks.measuring import header, ours, row, spread
 
 RUNNER = "tf_a3c/LearningToRun-v0"
+CHALLENGE = {"integrator": "merson", "accuracy": 5e-5, "push": 0, "fallen": 0.6}
 SECONDS = 12
 
 
@@ -46,7 +47,7 @@ def scores(source: str) -> None:
     """With the challenge's settings. Every episode starts alike, so only drawn actions make one differ from another."""
     header("metres: random", "no activation", "greedy", "drawn")
     random, limp = untrained(lambda space: space.sample(), 10), untrained(lambda space: space.low, 1)
-    greedy, drawn = (tf_a3c.evaluate(source, RUNNER, episodes, sample=episodes > 1)["returns"] for episodes in (1, 10))
+    greedy, drawn = (tf_a3c.evaluate(source, None, n, sample=n > 1, env_kwargs=CHALLENGE)["returns"] for n in (1, 10))
     row(f"{random:.2f}", f"{limp:.2f}", f"{greedy[0]:.2f}", f"mean {np.mean(drawn):.2f}; {spread(drawn)}")
 
 

@@ -1,9 +1,12 @@
+import inspect
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from tests.helpers import plan, rows
+from tests.helpers import ROOT, plan, rows
+from tf_a3c import load_policy
 from tf_a3c.envs.wrappers import HoldActions
 from tf_a3c.errors import UsageError
 from tf_a3c.simulators.gait import Gait
@@ -118,3 +121,19 @@ def test_it_is_drawn_upright_and_then_lower_in_real_time():
     frames.append(env.render())
     standing, fallen = (np.flatnonzero((frame < 255).any(axis=(1, 2)))[0] for frame in frames)  # The top row of ink.
     assert standing < 45 and fallen > standing + 20 and env.metadata["render_fps"] == 20
+
+
+def test_the_walking_preset_is_evaluated_as_the_challenge_is():
+    found = plan(RUNNER, preset="learning_to_walk")
+    defaults = {name: it.default for name, it in inspect.signature(Runner).parameters.items() if name != "render_mode"}
+    assert found.make_eval_env.settings.env_kwargs == defaults != found.make_env.settings.env_kwargs
+
+
+def test_the_shipped_runner_walks_off():
+    policy = load_policy(ROOT / "pretrained" / "runner", env_kwargs={"push": 0})
+    env = policy.make_env()
+    observation, metres = env.reset(seed=0)[0], 0
+    for _ in range(50):
+        observation, reward, fallen, *_ = env.step(policy.act(observation))
+        metres += reward
+    assert metres > 2 and not fallen
