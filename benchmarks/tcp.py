@@ -21,7 +21,8 @@ RANGES = {"bandwidth": (0.5, 20), "delay": (5, 100), "queue": (10, 200), "loss":
 def links(count: int = 20) -> list[dict[str, Any]]:
     """Every second one loses nothing at random."""
     rng = np.random.default_rng(0)
-    drawn = np.exp(rng.uniform(*np.log(list(RANGES.values())).T, (count, len(RANGES)))).tolist()
+    low, high = np.log(list(RANGES.values())).T
+    drawn = np.exp(rng.uniform(low, high, (count, len(RANGES)))).tolist()
     return [
         {"bandwidth": round(rate, 1), "delay": round(delay), "queue": round(queue), "loss": round(loss, 4) * (n % 2)}
         for n, (rate, delay, queue, loss) in enumerate(drawn)
