@@ -105,7 +105,8 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
         advice = f"--runtime=processes --workers={cores}: threads would only queue for the GIL"
     else:
         advice = f"--runtime=threads --workers={cores} if it computes, or up to --workers=64 if it mostly waits"
-    choice = auto.choose(probe.traits_of(env, make_env, probe.task_of(env), step_seconds))
+    traits = probe.traits_of(env, make_env, probe.task_of(env), step_seconds)
+    choice = auto.choose(dataclasses.replace(traits, wants_processes=traits.wants_processes or second is None))
     placing = tuple(advice.replace(":", " ").split()[:2])  # Otherwise the algorithm's own defaults suit it.
     gil = "holds" if held else "releases"
     return [

@@ -78,3 +78,9 @@ def test_a_run_that_went_to_processes_resumes_there(dear_steps, train):
     run_dir = train("CartPole-v1", algo="auto", workers=1, max_steps=2048).run_dir
     assert tf_a3c.train(run_dir=run_dir, resume=True, algo="auto", max_steps=5000).summary["steps"] >= 5000
     assert {"--runtime=processes", "--envs_per_worker=16"} <= set((run_dir / "config.flags").read_text().split())
+
+
+def test_one_that_asks_for_processes_keeps_a_process_to_itself(dear_steps, monkeypatch):
+    monkeypatch.setattr(toys.Drift, "metadata", {"render_modes": [], "runtime": "processes"})
+    config = plan("tests.toys:Drift", algo="auto").config
+    assert (config.runtime, config.envs_per_worker) == ("processes", 1)

@@ -173,7 +173,8 @@ def test_an_instance_that_cannot_be_copied_gets_the_remedy():
         tf_a3c.train(env)
 
 
-def test_check_shows_a_constructors_traceback_and_ends_with_a_command(capsys):
+def test_check_shows_a_constructors_traceback_and_ends_with_a_command(capsys, monkeypatch):
+    monkeypatch.setattr("tf_a3c.envs.probe.WORTH_A_PROCESS_SECONDS", 100)  # Whatever the machine's speed.
     assert check.main([f"--env={__name__}:Masked"]) == 2
     assert "Traceback" in capsys.readouterr().out
     assert check.main([f"--env={__name__}:Masked", '--env_kwargs={"convention": "method"}', "--seconds=0.1"]) == 0

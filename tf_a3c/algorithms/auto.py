@@ -30,7 +30,9 @@ def choose(traits: TaskTraits, lstm: bool = False) -> Choice:
         return Choice({"algo": "sac" if box_only else "dqn", "her": True}, reason, True)
     if traits.slow and box_only and not traits.images:
         return Choice({"algo": "sac"}, "steps are slow, and it needs the fewest", True)
-    if traits.worth_a_process and not (traits.slow or traits.images or traits.pictures or traits.grouped):
+    # One that asks for processes may allow only one instance in each.
+    batches_well = not (traits.slow or traits.images or traits.pictures or traits.grouped or traits.wants_processes)
+    if traits.worth_a_process and batches_well:
         reason = "it learns from each step several times, and steps are dear enough to give each worker a core"
         return Choice({"algo": "ppo"} | _ON_PROCESSES, reason, False)
     return Choice({"algo": "ppo"}, "it learns from each step several times", traits.slow and not traits.images)
