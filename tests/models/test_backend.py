@@ -1,5 +1,6 @@
 import gc
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -103,6 +104,15 @@ with notices.as_command():
     print(keras.backend.backend(), keras.config.floatx())
 """
     assert helpers.python("-c", script).stdout == "tensorflow float32\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is turned on only for x86")
+def test_convolutions_in_a_loop_of_updates_reach_onednn_without_a_word(tmp_path, monkeypatch):
+    monkeypatch.setitem(helpers.ENVIRONMENT, "ONEDNN_VERBOSE", "1")
+    flags = "--env=ALE/Pong-v5 --algo=ppo --workers=1 --envs_per_worker=1 --t_max=8 --max_steps=8 --eval_episodes=0"
+    finished = helpers.python("-m", "tf_a3c.main", *flags.split(), f"--run_dir={tmp_path}")
+    assert "backward_weights" in finished.stdout
+    assert (finished.returncode, finished.stderr) == (0, "")
 
 
 def test_an_eager_function_runs_at_each_call_with_values():

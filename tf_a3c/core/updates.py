@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tf_a3c.config.notices import quietly
 from tf_a3c.core.algorithm import Algorithm, Polyak
 from tf_a3c.core.gradients import Gradient, Traced
 from tf_a3c.experience.records import Snapshot
@@ -29,9 +30,9 @@ class CompiledUpdates(Traced):
         example = [rows, optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
         specs = [tf.TensorSpec([None, None, rows.shape[2]], tf.int32), *specs_like(*example[1:])]
         xla = self.suits_xla(rows.shape[2], _MOST_PRODUCTS_FOR_XLA)
-        self._compiled = Compiled(self._trace, specs, networks.large, xla, self.flags.eager)
+        self._compiled = Compiled(self._trace, specs, networks.large, xla, self.flags.eager, loops=True)
         if not self.flags.eager:
-            with optimizer.untouched():
+            with optimizer.untouched(), quietly():  # oneDNN logs an error for each type that it leaves to Eigen.
                 self._compiled(*example)
 
     def __call__(

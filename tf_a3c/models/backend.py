@@ -158,7 +158,7 @@ class Compiled:
 
     def __init__(
         self, function: Callable[..., Sequence[Tensor]], specs: Sequence["tf.TensorSpec"], large: bool, xla: bool,
-        eager: bool = False, may_be_brief: bool = False,
+        eager: bool = False, may_be_brief: bool = False, loops: bool = False,
     ) -> None:  # fmt: skip
         """With `eager` nothing is traced: each call runs `function` on real tensors, so breakpoints work in it.
 
@@ -170,7 +170,9 @@ class Compiled:
         self._specs, self._compiling = specs, threading.Lock()
         if eager:
             return
-        if on_cpu:  # This executor runs in the calling thread, so workers do not queue for a shared pool.
+        # This executor runs in the calling thread, so workers do not queue for a shared pool. But it hides the
+        # bodies of loops from the pass that gives convolutions to oneDNN.
+        if on_cpu and not (large and loops and not xla):
             self._executor = "SINGLE_THREADED_EXECUTOR"
         with device(large), tf.experimental.function_executor_type(self._executor):
             direct, started = on_cpu and _direct_calls_work(), time.perf_counter()
