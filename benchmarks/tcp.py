@@ -49,11 +49,12 @@ def main(source: str | Path) -> None:
         found.append([measure(policy, control, link) for control in CONTROLS])
         row(*list(link.values())[:3], f"{link['loss']:.2%}", *(f"{figures[0]:.2f}" for figures in found[-1]))
     results = np.array(found)  # [links, controls, figures]
-    header("Mean", "utility", "link used", "RTT ÷ least", "resent", "links where the agent's utility is higher")
+    header("Mean", "utility", "its median", "link used", "RTT ÷ least", "resent", "links where the agent is higher")
     for control, theirs in zip(CONTROLS, results.swapaxes(0, 1)):
         utility, used, rtt, resent = theirs.mean(axis=0)
         wins = (results[:, 0, 0] > theirs[:, 0]).sum() if control != "Agent" else ""
-        row(control, f"{utility:.2f}", f"{used:.0%}", f"{rtt:.2f}", f"{resent:.1%}", wins)
+        median = np.median(theirs[:, 0])
+        row(control, f"{utility:.2f}", f"{median:.2f}", f"{used:.0%}", f"{rtt:.2f}", f"{resent:.1%}", wins)
 
 
 if __name__ == "__main__":

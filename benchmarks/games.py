@@ -1,0 +1,64 @@
+"""The A3C paper's five games with `atari_fast`, and the race to +18 on Pong.
+
+python -m benchmarks.games [GAME ...]
+python -m benchmarks.games race [PRESET ...]
+"""
+
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tf_a3c
+from benchmarks.measuring import header, row, run_python, spread
+
+STEPS = {"Pong": 5e5, "Breakout": 4e6, "BeamRider": 6e6, "Qbert": 2e6, "SpaceInvaders": 3e6}
+FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
+RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (STEPS["Pong"], [0, 1, 2])}  # Budget and seeds.
+EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
+
+
+def train(game: str, preset: str, steps: float, seed: int, *flags: str) -> Path:
+    run_dir = FOLDER / f"{game}-{preset}-{seed}"
+    if not (run_dir / "summary.json").exists() or summary_of(run_dir)["stopped_by"] != "max_steps":
+        flags = f"--preset={preset}", f"--env={game}NoFrameskip-v4", f"--max_steps={steps}", f"--seed={seed}", *flags
+        run_python("-m", "tf_a3c.main", *flags, f"--run_dir={run_dir}", "--resume")
+    return run_dir
+
+
+def summary_of(run_dir: Path) -> dict[str, Any]:
+    return json.loads((run_dir / "summary.json").read_text())
+
+
+def scores(games: list[str]) -> None:
+    header("Game", "steps", "training", "mean of 30 games", "least", "median", "most")
+    for game in games:
+        run_dir = train(game, "atari_fast", STEPS[game], 0, *EVALUATED if game == "Pong" else ())
+        summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
+        figures = np.mean(returns), *np.percentile(returns, [0, 50, 100])
+        row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
+
+
+def seconds_to_18(table: Path, column: str, window: int) -> float:
+    """When a mean over that many rows first reaches it."""
+    with table.open() as file:
+        seconds, returns = np.array([(line["seconds"], line[column]) for line in csv.DictReader(file)], float).T
+    means = np.convolve(returns, np.ones(window), "valid") / window
+    return float(seconds[window - 1 :][means >= 18].min(initial=np.inf))
+
+
+def race(presets: list[str]) -> None:
+    header("Seconds to +18", "in a greedy evaluation", "over 20 training games")
+    for preset in presets:
+        steps, seeds = RACERS[preset]
+        runs = [train("Pong", preset, steps, seed, *EVALUATED) for seed in seeds]
+        greedy = spread((seconds_to_18(run / "eval.csv", "mean_return", 1) for run in runs), 0)
+        row(preset, greedy, spread((seconds_to_18(run / "episodes.csv", "return", 20) for run in runs), 0))
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:]
+    race(names[1:] or list(RACERS)) if names[:1] == ["race"] else scores(names or list(STEPS))
