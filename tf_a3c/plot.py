@@ -65,7 +65,7 @@ def _groups_in(folder: Path) -> list[Path]:
 def _warn_about_protocols(labels: list[str], summaries: list[dict[str, object]]) -> None:
     protocols = {label: p for label, s in zip(labels, summaries) if isinstance(p := s.get("protocol"), dict) and p}
     for name in sorted({name for protocol in protocols.values() for name in protocol}):
-        values = {label: protocol.get(name) for label, protocol in protocols.items()}
+        values = {label: protocol.get(name, False) for label, protocol in protocols.items()}  # Unnamed means off.
         if any(a != b for a, b in itertools.pairwise(values.values())):
             listing = ", ".join(f"{value} in {label}" for label, value in values.items())
             print(f"warning: these scores are not comparable: {name} is {listing}.", file=sys.stderr)

@@ -12,7 +12,7 @@ from tf_a3c.envs.atari_vector import NativeAtari
 from tf_a3c.envs.vector import LocalVectorEnv
 from tf_a3c.models import backend
 from tf_a3c.runtimes import placement
-from tf_a3c.saving import exports
+from tf_a3c.saving import exports, resuming
 
 FIRE = 1
 TINY = {"network": "small", "frame_size": 24, "workers": 1, "envs_per_worker": 1}
@@ -99,6 +99,42 @@ def test_games_start_after_no_ops_and_end_at_the_frame_cap():
     while not (result := env.step(0))[3]:
         assert result[-1]["frame"] <= 131
     assert not result[2]
+
+
+def lives_of_an_idler(steps, **flags):
+    env = plan("BreakoutNoFrameskip-v4", **flags).make_env()
+    lives = [env.reset(seed=0)[1]["lives"]]
+    while lives[-1] and len(lives) < steps:
+        lives.append(env.step(0)[-1]["lives"])
+    return set(lives)
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_every_ball_is_served_for_a_player_that_never_fires_if_asked(cut):
+    assert lives_of_an_idler(600, terminal_on_life_loss=cut) == {5}
+    assert lives_of_an_idler(600, terminal_on_life_loss=cut, press_fire=True) == {5, 4, 3, 2, 1, 0}
+
+
+def test_fire_is_pressed_for_one_step_of_one_game(own_roms):
+    games = plan("PongNoFrameskip-v4", noop_max=0, press_fire=True).make_env.emulators(2)
+    games.reset(0, 0), games.reset(1, 1)
+    rewards = [games.step(np.zeros(2, np.int64))[1].tolist() for _ in range(2)]
+    assert rewards == [[15 + 16 + 17 + 18] * 2, [0, 0]]
+    games.reset(1, None)
+    assert games.step(np.zeros(2, np.int64))[1].tolist() == [0, 66]
+
+
+def test_a_run_that_does_not_name_press_fire_is_of_the_task_without_it():
+    off, on = (plan("BreakoutNoFrameskip-v4", press_fire=asked).settings for asked in (False, True))
+    unnamed = {name: value for name, value in off.items() if name != "press_fire"}
+    assert resuming.scoring(unnamed) == resuming.scoring(off) != resuming.scoring(on)
+
+
+def test_a_game_without_fire_keeps_its_actions():
+    envs = [plan("FreewayNoFrameskip-v4", press_fire=asked).make_env() for asked in (False, True)]
+    for env in envs:
+        env.reset(seed=0)
+    np.testing.assert_array_equal(*(env.step(0)[0] for env in envs))
 
 
 @pytest.mark.parametrize("grayscale", [True, False])

@@ -73,6 +73,7 @@ class EnvSettings:
         None, FRACTION, "Chance that a frame repeats the previous action (default: as the id says).", _ATARI
     )
     max_episode_frames: int = option(108_000, count(1, 10**9), "A game is cut at this frame.", _ATARI)
+    press_fire: bool = option(False, switch, "The first action of each life is FIRE, if the game has one.", _ATARI)
     terminal_on_life_loss: bool = option(
         True, switch, "For learning only, a lost life ends the episode. The game plays on.", _ATARI
     )

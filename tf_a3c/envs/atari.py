@@ -11,7 +11,7 @@ from tf_a3c.envs import frames, results
 from tf_a3c.errors import UsageError
 
 # The settings that make two scores on one game comparable or not.
-PROTOCOL = ("frame_skip", "noop_max", "sticky_actions", "max_episode_frames")
+PROTOCOL = ("frame_skip", "noop_max", "sticky_actions", "max_episode_frames", "press_fire")
 
 
 def register_games() -> None:
@@ -40,12 +40,12 @@ def complete(settings: EnvSettings, spec: EnvSpec) -> EnvSettings:
 class Emulators:
     """Whole games with raw rewards, all stepped in one native call. None resets by itself.
 
-    The native options for lives and clipping stay off: they would hide the true score, and
-    `episodic_life` restarts the whole game.
+    The native options for lives, clipping and FIRE stay off: they would hide the true score,
+    `episodic_life` restarts the whole game, and `use_fire_reset` serves only the first ball.
     """
 
     def __init__(self, spec: EnvSpec, settings: EnvSettings, count: int, shape: tuple[int, int] | None = None) -> None:
-        from ale_py import ALEInterface, LoggerMode
+        from ale_py import Action, ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -61,6 +61,9 @@ class Emulators:
         self.action_space = self._native.single_action_space
         self.lives = self.frames = np.zeros(count, int)  # As of the last call.
         self._cut_at_lost_lives = settings.terminal_on_life_loss
+        buttons = self._native.ale.get_action_set()
+        self._fire = buttons.index(Action.FIRE) if settings.press_fire and Action.FIRE in buttons else None
+        self._new_life = np.zeros(count, bool)
         self._new_games: dict[int, int] = {}  # Steps taken, for those whose stack is not yet full.
         if count > 1:
             self._native.reset()  # It resets one game alone only after all together.
@@ -71,13 +74,16 @@ class Emulators:
         options = {"reset_mask": np.arange(len(self.lives)) == which} if len(self.lives) > 1 else None
         stacks, info = self._native.reset(seed=native_seed, options=options)
         self.lives, self.frames = info["lives"], info["episode_frame_number"]
-        self._new_games[which] = 0
+        self._new_games[which], self._new_life[which] = 0, True
         return self._pad(stacks, which)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """[count] -> stacks, rewards, terminated, truncated, and where learners should cut their returns."""
+        if self._fire is not None:
+            actions = np.where(self._new_life, self._fire, actions)
         stacks, rewards, terminated, truncated, info = self._native.step(actions)
-        life_lost = (info["lives"] < self.lives) & self._cut_at_lost_lives
+        self._new_life = info["lives"] < self.lives
+        life_lost = self._new_life & self._cut_at_lost_lives
         self.lives, self.frames = info["lives"], info["episode_frame_number"]
         self._new_games = {which: steps + 1 for which, steps in self._new_games.items() if steps + 2 < stacks.shape[1]}
         for which in self._new_games:

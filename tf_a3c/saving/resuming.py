@@ -18,8 +18,8 @@ from tf_a3c.saving import checkpoints, run_folder, saved_policy
 # A score says nothing about a task in which one of these differs.
 _SCORING = (
     "env", "env_kwargs", "wrappers", "max_episode_steps", "frame_skip", "max_pool", "noop_max", "sticky_actions",
-    "max_episode_frames", "eval_sample", "eval_epsilon", "eval_max_steps", "eval_stuck_steps", "eval_env",
-    "eval_env_kwargs",
+    "max_episode_frames", "press_fire", "eval_sample", "eval_epsilon", "eval_max_steps", "eval_stuck_steps",
+    "eval_env", "eval_env_kwargs",
 )  # fmt: skip
 _LAST_FLAG = "quiet"  # Every config.flags has it, after all that shapes learning.
 
@@ -56,6 +56,8 @@ def read_run(run_dir: Path, options: Options, warn: Callable[[str], None]) -> tu
 
 def scoring(settings: Mapping[str, object]) -> dict[str, object]:
     values = {name: settings[name] for name in _SCORING if name in settings}
+    if not values.get("press_fire"):
+        values.pop("press_fire", None)  # Older checkpoints do not name it, and are of the same task.
     return {name: json.loads(as_text(v)) if isinstance(v, dict) else as_text(v) for name, v in values.items()}
 
 
