@@ -17,7 +17,7 @@ from benchmarks.measuring import header, row, run_python, spread
 
 STEPS = {"Pong": 5e5, "Breakout": 4e6, "BeamRider": 6e6, "Qbert": 2e6, "SpaceInvaders": 3e6}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
-RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (STEPS["Pong"], [0, 1, 2])}  # Budget and seeds.
+RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (STEPS["Pong"], [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
 
 
