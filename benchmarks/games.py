@@ -15,9 +15,9 @@ import numpy as np
 import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
-STEPS = {"Pong": 5e5, "Breakout": 4e6, "BeamRider": 6e6, "Qbert": 2e6, "SpaceInvaders": 3e6}
+STEPS = {"Pong": 1e6, "Breakout": 7e6, "BeamRider": 6e6, "Qbert": 2e6, "SpaceInvaders": 3e6}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
-RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (STEPS["Pong"], [3, 4, 5])}  # Budget and seeds.
+RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
 
 
@@ -36,7 +36,7 @@ def summary_of(run_dir: Path) -> dict[str, Any]:
 def scores(games: list[str]) -> None:
     header("Game", "steps", "training", "mean of 30 games", "least", "median", "most")
     for game in games:
-        run_dir = train(game, "atari_fast", STEPS[game], 0, *EVALUATED if game == "Pong" else ())
+        run_dir = train(game, "atari_fast", STEPS[game], 0)
         summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
         figures = np.mean(returns), *np.percentile(returns, [0, 50, 100])
         row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
