@@ -15,7 +15,7 @@ import numpy as np
 import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
-STEPS = {"Pong": 1e6, "Breakout": 7e6, "BeamRider": 6e6, "Qbert": 2e6, "SpaceInvaders": 3e6}
+STEPS = {"Pong": 1e6, "Breakout": 7e6, "BeamRider": 6e6, "Qbert": 2.5e6, "SpaceInvaders": 3e6}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
