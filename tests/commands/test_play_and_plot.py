@@ -76,3 +76,13 @@ def test_runs_are_compared_under_their_own_names(pendulum_run, tmp_path, capsys)
     assert plot.main([str(pendulum_run.run_dir), str(other), f"--out={tmp_path}/both.svg", "--x=time"]) == 0
     assert "_cost" in (tmp_path / "both.svg").read_text() and capsys.readouterr().err == ""
     assert plot.main([str(tmp_path / "nowhere")]) == 2
+
+
+def test_runs_that_were_never_evaluated_get_no_empty_panel_and_keep_their_names(pendulum_run, tmp_path):
+    runs = [shutil.copytree(pendulum_run.run_dir, tmp_path / name) for name in ("first", "second")]
+    for run, shown in zip(runs, (True, False)):
+        table = run / "eval.csv"
+        table.write_text(table.read_text().splitlines(keepends=True)[0])
+        assert plot.main([*map(str, runs), f"--out={tmp_path}/both.svg"]) == 0
+        picture = (tmp_path / "both.svg").read_text()
+        assert ("<!-- evaluation -->" in picture) == shown and "<!-- second -->" in picture

@@ -42,8 +42,9 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
     figure = Figure(figsize=(10, height))  # No pyplot, so no window and no global state.
     # Margins that Matplotlib fitted would double the time that every run spends here.
     figure.subplots_adjust(0.09, 0.5 / height, 0.98, 1 - 0.65 / height, wspace=0.18, hspace=0.38)
-    training = figure.add_subplot(rows, 2, 1)
-    evaluation = figure.add_subplot(rows, 2, 2, sharex=training, sharey=training)
+    evaluated = any(len(run.evaluations[column]) for runs in groups.values() for run in runs)
+    training = figure.add_subplot(rows, 2, 1 if evaluated else (1, 2))
+    evaluation = figure.add_subplot(rows, 2, 2, sharex=training, sharey=training, visible=evaluated)
     for place, name in enumerate(shown, start=3):
         _draw_figure(figure.add_subplot(rows, 2, place, sharex=training), groups, name, column)
     alone = len(groups) == 1 and not over_seeds
@@ -68,8 +69,8 @@ def draw(groups: dict[str, list[Curves]], axis: str, title: str, path: Path) -> 
         axes.locator_params(nbins=6)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
         axes.grid(alpha=0.3)
-    if groups:
-        evaluation.legend(loc="lower right")
+    if groups and (evaluated or not alone):
+        (evaluation if evaluated else training).legend(loc="lower right")
     figure.suptitle(_literal(title))
     with atomic.replacing(path) as partial:
         figure.savefig(partial, dpi=100)
