@@ -15,7 +15,8 @@ import numpy as np
 import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
-STEPS = {"Pong": 1e6, "Breakout": 7e6, "BeamRider": 6e6, "Qbert": 2.5e6, "SpaceInvaders": 3e6}
+# A second budget resumes the run, whose rates rise to where they would be under that budget alone.
+BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "BeamRider": [6e6], "Qbert": [2.5e6], "SpaceInvaders": [3e6]}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
@@ -23,7 +24,7 @@ EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
 
 def train(game: str, preset: str, steps: float, seed: int, *flags: str) -> Path:
     run_dir = FOLDER / f"{game}-{preset}-{seed}"
-    if not (run_dir / "summary.json").exists() or summary_of(run_dir)["stopped_by"] != "max_steps":
+    if not (run_dir / "summary.json").exists() or summary_of(run_dir)["steps"] < steps:
         flags = f"--preset={preset}", f"--env={game}NoFrameskip-v4", f"--max_steps={steps}", f"--seed={seed}", *flags
         run_python("-m", "tf_a3c.main", *flags, f"--run_dir={run_dir}", "--resume")
     return run_dir
@@ -34,11 +35,12 @@ def summary_of(run_dir: Path) -> dict[str, Any]:
 
 
 def scores(games: list[str]) -> None:
-    header("Game", "steps", "training", "mean of 30 games", "least", "median", "most")
+    header("Game", "steps", "training", "mean of 30 games", "its standard error", "least", "median", "most")
     for game in games:
-        run_dir = train(game, "atari_fast", STEPS[game], 0)
+        for steps in BUDGETS[game]:
+            run_dir = train(game, "atari_fast", steps, 0)
         summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
-        figures = np.mean(returns), *np.percentile(returns, [0, 50, 100])
+        figures = np.mean(returns), np.std(returns, ddof=1) / 30**0.5, *np.percentile(returns, [0, 50, 100])
         row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
 
 
@@ -61,4 +63,4 @@ def race(presets: list[str]) -> None:
 
 if __name__ == "__main__":
     names = sys.argv[1:]
-    race(names[1:] or list(RACERS)) if names[:1] == ["race"] else scores(names or list(STEPS))
+    race(names[1:] or list(RACERS)) if names[:1] == ["race"] else scores(names or list(BUDGETS))
