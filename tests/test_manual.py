@@ -48,14 +48,16 @@ def test_flags_and_links_exist(page):
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
 
 
-def test_the_shipped_pong_player_leads():
-    policy = load_policy(ROOT / "pretrained" / "pong")
+@pytest.mark.parametrize(("game", "least"), [("pong", 4), ("breakout", 15)])
+def test_the_shipped_players_score_early(game, least):
+    policy = load_policy(ROOT / "pretrained" / game)
     env = policy.make_env()
     observation, total = env.reset(seed=0)[0], 0
     for _ in range(800):
-        observation, reward, *_ = env.step(policy.act(observation))
+        observation, reward, over, *_ = env.step(policy.act(observation))
         total += reward
-    assert total >= 4
+        assert not over
+    assert total >= least
 
 
 def test_the_flag_reference_is_current():
