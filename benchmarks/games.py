@@ -1,6 +1,7 @@
-"""The A3C paper's five games with `atari_fast`, and the race to +18 on Pong.
+"""The A3C paper's five games with `atari_fast`, `a3c` on Breakout, and the race to +18 on Pong.
 
 python -m benchmarks.games [GAME ...]
+python -m benchmarks.games a3c
 python -m benchmarks.games race [PRESET ...]
 """
 
@@ -16,7 +17,10 @@ import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
 # A second budget resumes the run, whose rates rise to where they would be under that budget alone.
-BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "BeamRider": [6e6], "Qbert": [2.5e6], "SpaceInvaders": [3e6]}
+BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "BeamRider": [6e6], "Qbert": [2.5e6], "SpaceInvaders": [7.5e6]}
+STEADY = "--envs_per_worker=32", "--batch_size=256", "--clip_range=0.15", "--gae_lambda=0.95", "--entropy_beta=0.02"
+DEPARTURES = {"SpaceInvaders": (*STEADY, "--bfloat16")}
+A3C_BUDGET = 7e6
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
@@ -34,14 +38,21 @@ def summary_of(run_dir: Path) -> dict[str, Any]:
     return json.loads((run_dir / "summary.json").read_text())
 
 
-def scores(games: list[str]) -> None:
+def trained(name: str) -> Path:
+    if name == "a3c":
+        return train("Breakout", "pong_fast", A3C_BUDGET, 0, "--press_fire", "--eval_episodes=0", "--bfloat16")
+    for steps in BUDGETS[name]:
+        run_dir = train(name, "atari_fast", steps, 0, *DEPARTURES.get(name, ()))
+    return run_dir
+
+
+def scores(names: list[str]) -> None:
     header("Game", "steps", "training", "mean of 30 games", "its standard error", "least", "median", "most")
-    for game in games:
-        for steps in BUDGETS[game]:
-            run_dir = train(game, "atari_fast", steps, 0)
+    for name in names:
+        run_dir = trained(name)
         summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
         figures = np.mean(returns), np.std(returns, ddof=1) / 30**0.5, *np.percentile(returns, [0, 50, 100])
-        row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
+        row(name, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
 
 
 def seconds_to_18(table: Path, column: str, window: int) -> float:
