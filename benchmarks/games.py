@@ -20,7 +20,7 @@ from benchmarks.measuring import header, row, run_python, spread
 BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "BeamRider": [6e6], "Qbert": [2.5e6], "SpaceInvaders": [7.5e6]}
 STEADY = "--envs_per_worker=32", "--batch_size=256", "--clip_range=0.15", "--gae_lambda=0.95", "--entropy_beta=0.02"
 DEPARTURES = {"SpaceInvaders": (*STEADY, "--bfloat16")}
-A3C_BUDGET = 7e6
+A3C_BUDGET = 9.99e6
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
