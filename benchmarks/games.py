@@ -1,13 +1,14 @@
-"""The A3C paper's five games with `atari_fast`, `a3c` on Breakout, and the race to +18 on Pong.
+"""The A3C paper's five games with `atari_fast` or `a3c`, and the race to +18 on Pong.
 
 python -m benchmarks.games [GAME ...]
-python -m benchmarks.games a3c
+python -m benchmarks.games a3c [GAME ...]
 python -m benchmarks.games race [PRESET ...]
 """
 
 import csv
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
 # A second budget resumes the run, whose rates rise to where they would be under that budget alone.
-BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "BeamRider": [6e6], "Qbert": [2.5e6], "SpaceInvaders": [7.5e6]}
+BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "Qbert": [2.5e6], "SpaceInvaders": [7.5e6]}
 STEADY = "--envs_per_worker=32", "--batch_size=256", "--clip_range=0.15", "--gae_lambda=0.95", "--entropy_beta=0.02"
 DEPARTURES = {"SpaceInvaders": (*STEADY, "--bfloat16")}
-A3C_BUDGET = 9.99e6
+A3C_BUDGETS = {"Breakout": 9.99e6, "BeamRider": 7.5e6}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
@@ -38,21 +39,23 @@ def summary_of(run_dir: Path) -> dict[str, Any]:
     return json.loads((run_dir / "summary.json").read_text())
 
 
-def trained(name: str) -> Path:
-    if name == "a3c":
-        return train("Breakout", "pong_fast", A3C_BUDGET, 0, "--press_fire", "--eval_episodes=0", "--bfloat16")
-    for steps in BUDGETS[name]:
-        run_dir = train(name, "atari_fast", steps, 0, *DEPARTURES.get(name, ()))
+def ppo_run(game: str) -> Path:
+    for steps in BUDGETS[game]:
+        run_dir = train(game, "atari_fast", steps, 0, *DEPARTURES.get(game, ()))
     return run_dir
 
 
-def scores(names: list[str]) -> None:
+def a3c_run(game: str) -> Path:
+    return train(game, "pong_fast", A3C_BUDGETS[game], 0, "--press_fire", "--eval_episodes=0", "--bfloat16")
+
+
+def scores(games: list[str], trained: Callable[[str], Path]) -> None:
     header("Game", "steps", "training", "mean of 30 games", "its standard error", "least", "median", "most")
-    for name in names:
-        run_dir = trained(name)
+    for game in games:
+        run_dir = trained(game)
         summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
         figures = np.mean(returns), np.std(returns, ddof=1) / 30**0.5, *np.percentile(returns, [0, 50, 100])
-        row(name, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
+        row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
 
 
 def seconds_to_18(table: Path, column: str, window: int) -> float:
@@ -73,5 +76,10 @@ def race(presets: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:]
-    race(names[1:] or list(RACERS)) if names[:1] == ["race"] else scores(names or list(BUDGETS))
+    match sys.argv[1:]:
+        case ["race", *presets]:
+            race(presets or list(RACERS))
+        case ["a3c", *games]:
+            scores(games or list(A3C_BUDGETS), a3c_run)
+        case games:
+            scores(games or list(BUDGETS), ppo_run)
