@@ -48,7 +48,15 @@ def test_flags_and_links_exist(page):
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
 
 
-EARLY_SCORES = {"pong": 4, "pong_ppo": 1, "breakout": 15, "breakout_a3c": 15, "qbert": 2000, "space_invaders": 300}
+EARLY_SCORES = {
+    "pong": 4,
+    "pong_ppo": 1,
+    "breakout": 15,
+    "breakout_a3c": 15,
+    "qbert": 2000,
+    "space_invaders": 300,
+    "beam_rider": 500,
+}
 
 
 @pytest.mark.parametrize(("game", "least"), EARLY_SCORES.items())
