@@ -31,6 +31,8 @@ from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
 
 CRITICS = ("critic", "twin_critic")
+LOG_ALPHA_BOUNDS = -14.0, 4.0  # Where the target entropy is out of reach, α must neither overflow nor vanish.
+SMALLEST_SPREAD = 0.01  # In units of the returns' σ.
 UPDATES_A_CALL, MOST_UPDATES_A_CALL = 8, 64
 _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.learns_while_waiting)
 
@@ -89,14 +91,22 @@ def learn(worker: Worker[Flags, Batch], updates_per_step: float, leave: int = 0)
     size = updates * worker.flags.batch_size
     _, drawn = worker.replay.sample(size=size)
     noise = worker.rng.standard_normal((size, 2, drawn.actions.shape[1]), np.float32)
-    batch = Batch(*drawn[:5], noise, np.full(size, worker.replay.reward_spread(), np.float32))
+    batch = Batch(*drawn[:5], noise, np.full(size, reward_spread(drawn.rewards, worker.flags.n_step), np.float32))
     worker.update(batch, np.arange(size).reshape(updates, -1))
     return True
 
 
+def reward_spread(rewards: np.ndarray, n_step: int) -> float:
+    """Of one step's reward, from sums of n; a tenth of their size if they are all alike."""
+    rewards = rewards.astype(np.float64) / n_step
+    return float(np.hypot(rewards.std(), 0.1 * rewards.mean()))
+
+
 def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
     actions, std = local.task.actions, local.return_std
-    alpha = tf.exp(local.head("temperature")[0]) * batch.reward_spread[0]
+    log_alpha = tf.clip_by_value(local.head("temperature")[0], *LOG_ALPHA_BOUNDS)
+    # Until a reward is seen the spread is 0, and only the values' own scale can give entropy a weight.
+    alpha = tf.exp(log_alpha) * tf.maximum(batch.reward_spread[0], SMALLEST_SPREAD * std)
 
     next_features = local.see(batch.next_observations)
     next_actions, next_log_probs = squashed_sample(actions, local.actor(next_features), batch.noise[:, 1])
@@ -130,11 +140,12 @@ def smaller_q(local: LocalNetworks, features: Tensor, actions: Tensor) -> Tensor
 def heads(flags: Flags, task: Task) -> list[Head]:
     dims, log_alpha = task.actions.continuous_dims, math.log(flags.initial_temperature)
     critic = Head("", 1, flags.critic_lr, reads_actions=True, normalized=True, pop_art="values", clip_group="critic")
+    temperature = Head("temperature", 1, flags.temperature_lr, bias=[log_alpha], constant=True)
     biases = [0.0] * dims + [spread_for(1.0)] * dims
     return [
         Head("actor", 2 * dims, flags.actor_lr, gain=0.01, bias=biases, distribution="squashed_gaussian"),
         *(dataclasses.replace(critic, name=name) for name in CRITICS),
-        Head("temperature", 1, flags.temperature_lr, bias=[log_alpha], constant=True, clip_group="temperature"),
+        dataclasses.replace(temperature, clip_group="temperature", bounds=LOG_ALPHA_BOUNDS),
     ]
 
 

@@ -19,7 +19,6 @@ from tf_a3c.experience.records import Rollout, State
 from tf_a3c.experience.replay_flags import PrioritizedFlags, ReplayFlags
 
 HINDSIGHT_GOALS = 4  # For each step, beside its own.
-_SCATTERED = np.arange(4096) * 5**0.5 % 1  # Even over 0..1, yet in step with no episode length.
 
 
 class Transitions(NamedTuple):
@@ -57,6 +56,7 @@ def _columns(config: ReplayFlags, task: Task) -> dict[str, tuple[tuple[int, ...]
     if config.her and (found := goals.find(observations)):
         columns["goals"] = (HINDSIGHT_GOALS, found.desired.stop - found.desired.start), np.float32
         columns["goal_rewards"] = (HINDSIGHT_GOALS,), np.float32
+        columns["goal_flips"] = (HINDSIGHT_GOALS,), bool  # With that goal, `terminated` is the opposite.
     return columns
 
 
@@ -140,13 +140,6 @@ class ReplayBuffer:
                 rows, weights = self._draw_uniformly(size), np.ones(size, np.float32)
             return rows, self._transitions(rows, weights)
 
-    def reward_spread(self) -> float:
-        """Their standard deviation, over some thousands of rows; a tenth of their size if they are all alike."""
-        places = (_SCATTERED * min(self._ring, int(self._written.max()))).astype(int)
-        rewards, drawable = (self._by_ring(self._data[name])[:, places] for name in ("rewards", "drawable"))
-        rewards = rewards[drawable].astype(np.float64)
-        return float(np.hypot(rewards.std(), 0.1 * rewards.mean())) if len(rewards) else 0.0
-
     def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
         if self._priorities and len(errors) and np.isfinite(errors).all():
             self._priorities.update(rows, errors)
@@ -163,7 +156,7 @@ class ReplayBuffer:
 
     def set_state(self, state: State) -> None:
         """Takes the arrays out of `state`, so that gigabytes are not held twice."""
-        for name in self._data:
+        for name in [name for name in self._data if name in state["data"]]:  # A column that it lacks stays 0.
             saved = state["data"].pop(name)
             if saved.shape[1] == self._ring and saved.flags.writeable:
                 self._data[name] = saved.reshape(self._data[name].shape)

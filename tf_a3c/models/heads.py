@@ -26,3 +26,4 @@ class Head:
     # Neighbours in one group are clipped together. With shared layers there is only one group.
     clip_group: str = "actor"
     distribution: ActionDistribution = "softmax_gaussian"  # Only the actor's is read.
+    bounds: tuple[float, float] | None = None  # Each update leaves a constant head within these.

@@ -89,6 +89,8 @@ class SharedOptimizer:
                     variable.assign_sub(piece)
                 else:
                     self.keras_optimizer.update_step(piece, variable, rate)
+                    if bounds := networks.head_of(part).bounds:
+                        variable.assign(tf.clip_by_value(variable, *bounds))
         self.keras_optimizer.iterations.assign_add(1)
         return []
 

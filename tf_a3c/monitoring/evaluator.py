@@ -29,9 +29,11 @@ class Scored:
 
 
 class Evaluator:
-    def __init__(self, factory: WorkerFactory, server: ParameterServer, stop: Stop, inherited: Snapshot | None) -> None:
-        """`inherited` is scored before any other snapshot."""
-        self._inherited = inherited
+    def __init__(
+        self, factory: WorkerFactory, server: ParameterServer, stop: Stop, best: Snapshot | None, same_task: bool
+    ) -> None:
+        """`best` is a resumed run's. If the task has changed, it is scored before any other snapshot."""
+        self._inherited = None if same_task else best
         self._factory, self._config, self._server, self._stop = factory, factory.config, server, stop
         self.finished: queue.SimpleQueue[Scored] = queue.SimpleQueue()
         self.cancelled = self.playing = False

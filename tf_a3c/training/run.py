@@ -62,8 +62,8 @@ class Run:
         self._factory = WorkerFactory(
             plan.algorithm, networks, plan.make_env, self._stop.is_set, make_eval_env=plan.make_eval_env
         )
-        inherited = None if self._same_task else self._state["recorder"]["best"]
-        self._evaluator = Evaluator(self._factory, server, self._stop, Snapshot(**inherited) if inherited else None)
+        best = Snapshot(**saved) if (saved := self._state.get("recorder", {}).get("best")) else None
+        self._evaluator = Evaluator(self._factory, server, self._stop, best, self._same_task)
         self._dispatcher = Dispatcher(listeners, self._stop, self._has_events if plan.config.on_one_thread else None)
         self._callbacks_state: State = self._state.get("callbacks", {})
         self._schedule = self._make_schedule()
