@@ -178,7 +178,7 @@ class WideBounds(Cue):
 
 
 class BatchOnlyReward(gym.Env):
-    """A goal environment whose `compute_reward` takes batches only, which is how Stable-Baselines3's replay calls it."""
+    """A goal environment whose `compute_reward` takes batches only, as Stable-Baselines3's replay calls it."""
 
     action_space = spaces.Box(-1, 1, (2,))
     observation_space = spaces.Dict(observation=action_space, achieved_goal=action_space, desired_goal=action_space)

@@ -37,10 +37,12 @@ class ActorCriticFlags(RecurrentFlags, CriticFlags):
     )
     state_dependent_std: bool = option(False, switch, "The actor computes σ for each state.", _GAUSSIAN, fixed=True)
     std_speed: float = option(4.0, POSITIVE, "σ's own learning rate, as a multiple of --actor_lr.", _GAUSSIAN)
-    eval_sample: bool = option(False, switch, "Evaluate by sampling the policy, not greedily.")
+    eval_sample: bool | None = option(
+        None, switch, "Evaluate and act by drawing from the policy, or greedily (default: whichever scores more)."
+    )
     max_kl: float = option(
         0.0, real(0), "The actor's rate is lowered until a rollout's policy is within this KL of the next; 0 never.",
-        unless="actor_lr", steerable=True,
+        steerable=True,
     )  # fmt: skip
     initial_gamma: float | None = option(
         None, real(0, 1, below=True), "The discount starts here, and grows to --gamma.", unless="gamma"

@@ -10,6 +10,7 @@ from tf_a3c.config.settings import Config, validate
 from tf_a3c.errors import UsageError
 
 BUDGETS = ("max_steps", "max_episodes", "max_seconds")
+_SHORTEST_FOR_WIDTH, _FEWEST_ROLLOUTS, _SMALL_ROLLOUT = 16, 8, 256
 F = TypeVar("F", bound=Config)
 _FOR_IMAGES: Settings = {
     "max_steps": 10_000_000, "network": "nature", "hidden_sizes": (), "lstm_size": 256, "t_max": 8,
@@ -32,6 +33,7 @@ class TaskTraits:
     pictures: bool = False  # Images among the parts of its observation, or a small one.
     goals: bool = False  # It has what hindsight replay needs.
     grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
+    rows: int = 1  # That one instance steps at once.
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
     worth_a_process: bool = False  # It could step on another core, and takes long enough to repay the messages.
 
@@ -71,6 +73,7 @@ def resolve(
         values.update(envs_per_worker=1, eval_episodes=5)
     if any(name in chosen for name in BUDGETS):
         del values["max_steps"]
+    values["t_max"] = _fitted_t_max(build(values), traits.rows)
     config = build({name: v for name, v in values.items() if name not in options or options[name].unless not in chosen})
 
     applying = applicable(config, traits)
@@ -98,6 +101,17 @@ def describe(config: Config, traits: TaskTraits) -> str:
         "an Atari game" if traits.atari else "images" if traits.images else "pictures" if traits.pictures else "vectors"
     )
     return f"defaults for {actions} actions, {seen} and {config.step_cost} steps (--step_cost={config.step_cost})"
+
+
+def _fitted_t_max(usual: Config, rows: int) -> int:
+    """Rollouts are shorter on a wide vector, and where the budget would otherwise hold only a few."""
+    t_max, rows = usual.t_max, max(rows, usual.envs_per_worker)
+    while t_max > _SHORTEST_FOR_WIDTH and t_max * rows > 2 * usual.t_max * max(usual.envs_per_worker, 8):
+        t_max //= 2
+    budget = usual.max_steps if usual.anneal_lr else None
+    while budget and t_max > 2 and t_max * rows > max(budget / _FEWEST_ROLLOUTS, _SMALL_ROLLOUT):
+        t_max //= 2
+    return t_max
 
 
 def _common(asked: Config, traits: TaskTraits) -> Settings:

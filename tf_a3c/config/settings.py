@@ -6,6 +6,7 @@ The values here are the base layer; defaults.py and the algorithm adjust them to
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from absl import flags as absl_flags
@@ -27,6 +28,7 @@ from tf_a3c.config.values import (
 )
 from tf_a3c.errors import UsageError
 
+PREPROCESSING = 3
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
 _FEW_ROLLOUTS = 1000
@@ -35,6 +37,7 @@ FRACTION = real(0, 1)
 POSITIVE = real(0, above=True)
 _LAYERS = listed(count(1, 8192), longest=16)
 _IMAGES = Needs("environments that show images", lambda flags, traits: traits.images)
+_CONTINUOUS = Needs("continuous actions", lambda flags, traits: traits.continuous)
 _ATARI = Needs("Atari games", lambda flags, traits: traits.atari)
 _RESET_SINGLY = Needs(
     "environments that are reset one at a time", lambda flags, traits: not (traits.grouped or traits.atari)
@@ -61,11 +64,11 @@ class EnvSettings:
     max_episode_steps: int | None = option(None, count(), "Sets or overrides the time limit.")
 
     preprocessing: int = option(
-        2, count(1, 2), "2 finds images of any type and channels; 1 only bytes, as grey or RGB of 0..255.", fixed=True
+        PREPROCESSING, count(1, PREPROCESSING), "How observations are read. Stored runs name their own.", fixed=True
     )
     frame_size: int = option(84, count(16, 256), "Frames are resized to this many pixels square.", _IMAGES, fixed=True)
     frame_stack: int = option(4, count(1, 32), "The policy sees this many recent frames.", _IMAGES, fixed=True)
-    grayscale: bool = option(True, switch, "Turn frames grey.", _IMAGES, fixed=True)
+    grayscale: bool | None = option(None, switch, "Turn frames grey (default: only Atari's).", _IMAGES, fixed=True)
     frame_skip: int = option(4, count(1, 64), "Emulator frames for which an action is repeated.", _ATARI)
     max_pool: bool = option(True, switch, "Show the maximum of the last two emulator frames.", _ATARI)
     noop_max: int = option(30, count(0, 1000), "A game starts with up to this many no-op frames.", _ATARI)
@@ -92,6 +95,10 @@ class Config(EnvSettings):
     # Scaling.
     normalize_observations: bool = option(True, switch, "Standardise observations by running moments.", fixed=True)
     normalize_returns: bool = option(True, switch, "Learn values in units of the returns' running moments.", fixed=True)
+    action_scale: float | None = option(
+        None, POSITIVE, "A usual action's size, where bounds are wider than ±10 (default: found by trial).",
+        _CONTINUOUS, fixed=True,
+    )  # fmt: skip
     reward_shift: float = option(0.0, real(), "Learn from (reward + shift) × scale. Logs stay raw.")
     reward_scale: float = option(1.0, POSITIVE, "See --reward_shift.")
     clip_rewards: bool = option(False, switch, "Learn from rewards clipped to ±1. Logs stay raw.")
@@ -183,7 +190,8 @@ class Config(EnvSettings):
 
     # What the core reads of flags that only some algorithms have.
     lstm, lstm_size, noisy, noise_kind, noise_scale = False, 64, False, "independent", 1.0
-    eval_sample, eval_epsilon, save_replay, her = False, 0.0, False, False
+    eval_sample = cast(bool | None, None)
+    eval_epsilon, save_replay, her = 0.0, False, False
 
     def discount(self, progress: float, terminates: bool) -> float:
         return self.gamma

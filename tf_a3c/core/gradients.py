@@ -32,6 +32,7 @@ class Traced:
     def __init__(self, algorithm: Algorithm, networks: Networks) -> None:
         self.algorithm, self.networks, self.flags = algorithm, networks, networks.config
         self.spec = algorithm.batch_spec(self.flags, networks)
+        self.blank_scaling = np.ones((2, *networks.task.observations.shape), networks.task.observations.scaling_dtype)
         self._names: list[str] = []
         self._steerable = {
             name: getattr(self.flags, name) for name, it in options_of(type(self.flags)).items() if it.steerable
@@ -86,7 +87,7 @@ class CompiledGradient(Traced):
         super().__init__(algorithm, networks)
         weights, returns = networks.get_weights(), np.ones(2, np.float32)
         parameters = [weights, self.numbers(returns), *[weights, returns] * bool(algorithm.target)]
-        example = [np.ones((2, *networks.task.observations.shape), np.float32), *parameters, *self.arrays(self.spec)]
+        example = [self.blank_scaling, *parameters, *self.arrays(self.spec)]
         xla = self.suits_xla(self.spec.rewards.size)  # type: ignore[attr-defined]
         specs, flags = specs_like(*example), self.flags
         self._compiled = Compiled(self._trace, specs, networks.large, xla, flags.eager, flags.may_be_brief)

@@ -16,6 +16,7 @@ from tf_a3c.errors import RunError, UsageError
 from tf_a3c.experience import moments
 from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import Report, Snapshot, State
+from tf_a3c.experience.rewards import BelievedReward
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.optimizer import SharedOptimizer
 
@@ -33,10 +34,14 @@ class ParameterServer:
         self._config, self._observations = networks.config, networks.task.observations
         zeros = np.zeros(self._observations.shape)
         self._observation_moments, self._return_moments = Moments(0, zeros, zeros), Moments(0, 0.0, 0.0)
+        self._observation_scaling = moments.observation_scaling(self._observation_moments, self._observations)
+        self._believed_reward = BelievedReward()
+        self._sample = bool(self._config.eval_sample)
         self._target_rule = algorithm.target(self._config) if algorithm.target else None
         self._target: list[np.ndarray] | None = None
         self._actor_scale = 1.0  # The share of its rate that --max_kl leaves the actor.
         self.steering = Steering(self._config)
+        self._snapshot: Snapshot
         self._publish(networks.get_weights())
 
     def pull(self) -> Snapshot:
@@ -73,8 +78,8 @@ class ParameterServer:
         with self._optimizing:
             if self._updates.lacks_scale(self._snapshot):
                 guess = moments.guess_returns(batch.rewards, batch.discounts)  # type: ignore[attr-defined]
-                self._record(Report(report.worker, observation_moments=report.observation_moments), guess)
-                report.observation_moments = None
+                self._record(Report(report.worker, observations=report.observations), guess)
+                report.observations = None
             learned, target = self._updates(self._snapshot, batch, rows, self._rates())
             report.statistics, report.updates = learned.statistics, rows[..., 0].size
             self._refuse_non_finite(report)
@@ -97,6 +102,11 @@ class ParameterServer:
             self.optimizer.set_rates(self.algorithm.heads(flags, self.networks.task))
             self._publish(self._snapshot.weights)
 
+    def prefer(self, sample: bool) -> None:
+        """Whether exports of the snapshots from now on draw their actions."""
+        with self._recording:
+            self._sample, self._snapshot = sample, self._snapshot._replace(sample=sample)
+
     def take_metrics(self) -> Metrics:
         with self._recording:
             metrics, self.progress.metrics = self.progress.metrics, Metrics()
@@ -106,6 +116,7 @@ class ParameterServer:
         self.networks.set_weights(weights)
         if self._config.normalize_observations:
             self._observation_moments = observation_moments
+            self._observation_scaling = moments.observation_scaling(observation_moments, self._observations)
         if self._config.normalize_returns:
             self._return_moments = return_moments
         self._publish(weights)
@@ -121,6 +132,8 @@ class ParameterServer:
                 "observation_moments": dataclasses.asdict(self._observation_moments),
                 "return_moments": dataclasses.asdict(self._return_moments),
                 "actor_scale": self._actor_scale,
+                "believed_reward": dataclasses.asdict(self._believed_reward),
+                "sample": self._sample,
                 "ledger": self.progress.get_state(),
             }, metrics
 
@@ -133,6 +146,9 @@ class ParameterServer:
             self.change_flags({})
         self.progress.set_state(state["ledger"])
         self._target, self._actor_scale = state["target"], state.get("actor_scale", 1.0)
+        self._believed_reward = BelievedReward(**state.get("believed_reward", {}))
+        if self._config.eval_sample is None:
+            self._sample = state.get("sample", False)
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
     def _rates(self) -> np.ndarray:
@@ -156,8 +172,11 @@ class ParameterServer:
     ) -> Snapshot:  # fmt: skip
         with self._recording:
             before = self._snapshot
-            if report.observation_moments:
-                self._observation_moments = self._observation_moments.merge(report.observation_moments)
+            if report.observations is not None:
+                self._observation_moments = moments.merge_observations(self._observation_moments, report.observations)
+                self._observation_scaling = moments.observation_scaling(self._observation_moments, self._observations)
+            two_rounds = 2 * self._config.workers * self._config.envs_per_worker * self._config.t_max
+            self._believed_reward.note(report.largest_reward, before.steps, wait=two_rounds)
             if report.kl_share is not None:  # It falls up to three times as fast as it recovers.
                 factor = math.exp(_KL_GAIN * max(1 - report.kl_share, -3))
                 self._actor_scale = min(1.0, max(self._actor_scale * factor, _SMALLEST_ACTOR_SCALE))
@@ -172,15 +191,15 @@ class ParameterServer:
             return self._snapshot
 
     def _publish(self, weights: np.ndarray) -> None:
-        observations, progress = self._observations, self.progress
-        scaling = moments.observation_scaling(self._observation_moments, observations)
+        progress, scaling = self.progress, self._observation_scaling
         return_scaling = moments.return_scaling(self._return_moments)
         if self._target_rule and not progress.updates:  # Until learning starts, it is the online network.
             self._target = [weights, return_scaling]
         spent = progress.spent(timed=not self._config.deterministic)
         self._snapshot = Snapshot(
             weights, scaling, return_scaling, progress.updates, progress.steps, spent, self._target,
-            self.steering.changed_flags, self.steering.last_call, progress.terminates,
+            self.steering.changed_flags, self.steering.last_call, progress.terminates, self._believed_reward.size,
+            self._sample,
         )  # fmt: skip
 
     def _refuse_non_finite(self, report: Report, **more: float) -> None:

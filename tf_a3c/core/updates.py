@@ -25,7 +25,7 @@ class CompiledUpdates(Traced):
         moves = algorithm.target(self.flags) if algorithm.target else None
         self._tau = moves.tau if isinstance(moves, Polyak) else 0.0
         rows, target = np.zeros(algorithm.minibatches(self.flags), np.int32), [networks.get_weights()] * bool(moves)
-        scalings = np.ones((2, *networks.task.observations.shape), np.float32), self.numbers(np.ones(2))
+        scalings = self.blank_scaling, self.numbers(np.ones(2))
         rows = rows.reshape(-1, *rows.shape[-2:])
         example = [rows, optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
         specs = [tf.TensorSpec([None, None, rows.shape[2]], tf.int32), *specs_like(*example[1:])]

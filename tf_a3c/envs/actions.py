@@ -2,6 +2,7 @@
 
 To the policy an action is one float32 row: the index picked in each discrete dimension (an element of a Discrete,
 MultiDiscrete or MultiBinary), then each continuous dimension (an element of a Box), where ±1 are the bounds.
+Where bounds are missing, or only stand in for "no limit", ±1 is the size of a usual action.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from tf_a3c.envs.results import BadResult
 from tf_a3c.errors import UsageError
 
 MAX_OUTPUTS = 100_000
+_WIDE = 10  # Bounds further out than this may stand in for "no limit".
 Decoded = np.ndarray | Sequence[object]  # One action for each environment.
 
 
@@ -22,17 +24,20 @@ class MaskError(BadResult):
 
 
 class ActionLayout:
-    def __init__(self, space: gym_spaces.Space) -> None:
-        self.space = space
+    def __init__(self, space: gym_spaces.Space, scale: float | None = None) -> None:
+        """`scale` is --action_scale."""
+        self.space, self.scale = space, scale
         self.leaves = spaces.leaves(space)
         self.parts = [
-            BoxActions(leaf) if isinstance(leaf, gym_spaces.Box) else DiscreteActions(leaf) for _, leaf in self.leaves
+            BoxActions(leaf, scale) if isinstance(leaf, gym_spaces.Box) else DiscreteActions(leaf)
+            for _, leaf in self.leaves
         ]
+        self.boxes = [part for part in self.parts if isinstance(part, BoxActions)]
         # The number of options in each choice.
         self.discrete_dims = [
             n for part in self.parts if isinstance(part, DiscreteActions) for n in part.counts.tolist()
         ]
-        self.bounded = np.array([b for p in self.parts if isinstance(p, BoxActions) for b in p.bounded], bool)
+        self.bounded = np.array([bounded for box in self.boxes for bounded in box.bounded], bool)
         self.num_logits, self.continuous_dims = sum(self.discrete_dims), len(self.bounded)
         if not 0 < self.num_logits + self.continuous_dims <= MAX_OUTPUTS:
             raise UsageError(
@@ -47,9 +52,8 @@ class ActionLayout:
     @property
     def unit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest legal amounts, in the policy's units."""
-        boxes = [part for part in self.parts if isinstance(part, BoxActions)]
-        has_low, has_high = (np.concatenate([getattr(box, end) for box in boxes]) for end in ("has_low", "has_high"))
-        return np.where(has_low, -1.0 * self.bounded, -np.inf), np.where(has_high, 1.0 * self.bounded, np.inf)
+        low, high = np.hstack([box.unit_bounds for box in self.boxes])
+        return low, high
 
     def decode(self, actions: np.ndarray) -> Decoded:
         """[B, width] -> B actions for `env.step`. They share no memory with `actions`."""
@@ -97,9 +101,9 @@ class ActionLayout:
 
 
 class BoxActions:
-    """A Box. Between two finite bounds ±1 is stretched to them; otherwise it is centred on 0 or the bound."""
+    """A Box. Where it is `bounded`, ±1 is stretched to its bounds; otherwise it is centred on 0 or a lone bound."""
 
-    def __init__(self, space: gym_spaces.Box) -> None:
+    def __init__(self, space: gym_spaces.Box, scale: float | None = None) -> None:
         self.space, self.size = space, int(np.prod(space.shape))
         self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
         self.has_low, self.has_high = self.low > -spaces.UNBOUNDED, self.high < spaces.UNBOUNDED
@@ -108,6 +112,21 @@ class BoxActions:
         self.centre = np.where(self.bounded, (low + high) / 2, low + high)
         self.half_range = np.where(self.bounded, (high - low) / 2, 1)
         self._whole = space.low.dtype.kind != "f"
+        self.wide = self.bounded & (self.half_range > _WIDE) & (self.low <= 0) & (self.high >= 0)
+        # Gymnasium turns an infinite bound of whole numbers into the largest that their type holds.
+        self.at_type_limit = self._whole & (np.maximum(-self.low, self.high) >= 2**31 - 3)
+        if scale:  # Such bounds then only clip.
+            loose = self.wide & (self.half_range > scale)
+            self.bounded, self.centre = self.bounded & ~loose, np.where(loose, 0.0, self.centre)
+            self.half_range = np.where(loose, scale, self.half_range)
+
+    @property
+    def unit_bounds(self) -> np.ndarray:
+        """[2, size]: the least and greatest legal amounts, in the policy's units."""
+        bounds = np.stack([np.where(self.has_low, self.low, -np.inf), np.where(self.has_high, self.high, np.inf)])
+        return np.where(
+            self.bounded, [[-1.0], [1.0]], (bounds - self.centre) / np.where(self.bounded, 1, self.half_range)
+        )
 
     def decode(self, units: np.ndarray) -> Decoded:
         amounts = np.minimum(np.maximum(units * self.half_range + self.centre, self.low), self.high)
@@ -133,6 +152,8 @@ class DiscreteActions:
             return np.ones(self.counts.sum(), bool)
         flat = _flatten(mask)
         if isinstance(self.space, gym_spaces.MultiBinary) and flat.size == self.size:
+            if flat.dtype == bool:  # True means that the bit may be turned on.
+                return np.stack([np.ones_like(flat), flat], axis=1).ravel()
             return np.stack([flat != 1, flat != 0], axis=1).ravel()  # Gymnasium: 0 or 1 fixes a bit, 2 frees it.
         return flat.reshape(self.counts.sum()).astype(bool)
 

@@ -128,7 +128,10 @@ class Agents(groups.Group):
 
     def _blank(self) -> tuple[np.ndarray, np.ndarray]:
         size, task = len(self._names), self.task
-        return np.zeros((size, *task.observations.shape), np.float32), np.ones((size, task.actions.num_logits), bool)
+        return (
+            np.zeros((size, *task.observations.shape), task.observations.dtype),
+            np.ones((size, task.actions.num_logits), bool),
+        )
 
     def _standing(self, joining: set[str], moves: Moves | None = None) -> Standing:
         observations, masks = (moves.observations.copy(), moves.masks.copy()) if moves else self._blank()

@@ -32,6 +32,7 @@ def complete(settings: EnvSettings, spec: EnvSpec) -> EnvSettings:
             f"--env_kwargs: Atari takes only full_action_space, not {', '.join(sorted(unknown))}. "
             "Use flags such as --frame_skip and --sticky_actions."
         )
+    settings = dataclasses.replace(settings, grayscale=settings.grayscale is not False)
     if settings.sticky_actions is not None:
         return settings
     return dataclasses.replace(settings, sticky_actions=spec.kwargs.get("repeat_action_probability", 0.0))
@@ -55,7 +56,7 @@ class Emulators:
             maxpool=settings.max_pool and settings.frame_skip > 1, reward_clipping=False, use_fire_reset=False,
             max_num_frames_per_episode=settings.max_episode_frames,
             repeat_action_probability=settings.sticky_actions or 0.0,
-            img_height=height, img_width=width, stack_num=settings.frame_stack, grayscale=settings.grayscale,
+            img_height=height, img_width=width, stack_num=settings.frame_stack, grayscale=bool(settings.grayscale),
             **settings.env_kwargs,
         )  # fmt: skip
         self.action_space = self._native.single_action_space
@@ -109,7 +110,7 @@ class Game(gym.Env):
         in_colour = dataclasses.replace(settings, frame_stack=1, grayscale=False)
         self._twin = Emulators(spec, in_colour, 1, shape=(210, 160)) if render_mode else None
         self.render_mode = "rgb_array" if render_mode else None
-        self.observation_space = frames.stack_space(settings)
+        self.observation_space = frames.stack_space(settings, bool(settings.grayscale))
         self.action_space = self._emulator.action_space
         self._max_episode_steps = -(-settings.max_episode_frames // settings.frame_skip)
         self._seeded = False

@@ -30,10 +30,10 @@ def preprocess(env: gym.Env, settings: EnvSettings) -> gym.Env:
     return env if table or sides[1] != sides[0] + 1 or len(shape) > 4 else Planes(env, space, settings)
 
 
-def stack_space(settings: EnvSettings) -> gym.spaces.Box:
+def stack_space(settings: EnvSettings, grey: bool) -> gym.spaces.Box:
     """[stack, size, size], oldest frame first, with a last axis of 3 for colour."""
     shape = (settings.frame_stack, settings.frame_size, settings.frame_size)
-    return gym.spaces.Box(0, 255, shape if settings.grayscale else (*shape, 3), np.uint8)
+    return gym.spaces.Box(0, 255, shape if grey else (*shape, 3), np.uint8)
 
 
 class FrameStacks(gym.Wrapper):
@@ -84,8 +84,10 @@ class Photographs(FrameStacks):
     """Bytes of grey, or of red, green and blue."""
 
     def __init__(self, env: gym.Env, images: gym.spaces.Box, settings: EnvSettings) -> None:
-        super().__init__(env, images, stack_space(settings))
-        self._mode, self.greys = "L" if settings.grayscale else "RGB", settings.grayscale and 3 in images.shape
+        coloured, grey = 3 in images.shape, settings.grayscale
+        grey = (settings.preprocessing < 3 or not coloured) if grey is None else grey
+        super().__init__(env, images, stack_space(settings, grey))
+        self._mode, self.greys = "L" if grey else "RGB", grey and coloured
 
     def _shrink(self, image: np.ndarray) -> np.ndarray:
         if image.ndim == 3 and image.shape[0] in (1, 3):
@@ -136,7 +138,7 @@ def erasure(env: gym.Env) -> str | None:
     """A warning, if preprocessing has been seen to lose the difference between two of `env`'s images."""
     if not (isinstance(env, FrameStacks) and env.erases):
         return None
-    remedy = "Add --nograyscale" if env.greys else "Raise --frame_size, or mend the observation space's bounds and type"
+    remedy = "Use --nograyscale" if env.greys else "Raise --frame_size, or mend the observation space's bounds and type"
     return f"two different images were the same after preprocessing. {remedy}."
 
 

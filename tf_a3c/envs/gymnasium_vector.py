@@ -102,7 +102,8 @@ class Vector(groups.Group):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Encoded observations [rows, features], and masks [rows, logits]."""
         if isinstance(self.observation_space, gym.spaces.Box):  # All at once, which is what a native vector is for.
-            encoded = np.array(observations, np.float32).reshape(self._size, *self.task.observations.shape)
+            layout = self.task.observations
+            encoded = np.array(observations, layout.dtype).reshape(self._size, *layout.shape)
             if not np.isfinite(encoded).all():
                 require_finite(encoded[~terminated])
                 encoded[terminated] = 0

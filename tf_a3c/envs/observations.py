@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from tf_a3c.config.settings import PREPROCESSING
 from tf_a3c.envs import pictures, spaces
 from tf_a3c.envs.results import NOT_FINITE, BadResult, shown
 from tf_a3c.errors import UsageError
@@ -15,10 +16,13 @@ MAX_FEATURES = 1_000_000
 
 
 class ObservationLayout:
-    """Frame stacks stay as they are. Anything else is a float32 vector, with categories one-hot and pictures flat."""
+    """Frame stacks stay as they are. Anything else is a vector of floats, with categories one-hot and pictures flat."""
 
-    def __init__(self, space: gym_spaces.Space, images: bool = False, has_pictures: bool = False) -> None:
-        self.space, self.images = space, images
+    def __init__(
+        self, space: gym_spaces.Space, images: bool = False, has_pictures: bool = False,
+        preprocessing: int = PREPROCESSING,
+    ) -> None:  # fmt: skip
+        self.space, self.images, self.preprocessing = space, images, preprocessing
         self._leaves = spaces.leaves(space)
         self._categories = [spaces.categories(leaf) if is_categorical(leaf) else None for _, leaf in self._leaves]
         sizes = [
@@ -28,12 +32,17 @@ class ObservationLayout:
         if not 0 < sum(sizes) <= MAX_FEATURES:
             raise UsageError(f"observations have {sum(sizes):,} features; use 1 to {MAX_FEATURES:,}.")
         self.shape = space.shape if images and space.shape else (sum(sizes),)
-        self.dtype: type[np.uint8 | np.float32] = np.uint8 if images and space.dtype == np.uint8 else np.float32
         ends = np.cumsum(sizes).tolist()
         self.spans = {path: slice(end - size, end) for (path, _), end, size in zip(self._leaves, ends, sizes)}
         found = [pictures.find(path, leaf, self.spans[path]) for path, leaf in self._leaves if has_pictures]
         self.pictures = [picture for picture in found if picture]
         self.is_large = images or bool(self.pictures)
+        # A cast to float32 before the mean is taken off would erase small differences between large numbers.
+        precise = preprocessing >= 3 and not images and any(_needs_float64(leaf) for _, leaf in self._leaves)
+        self.scaling_dtype: type[np.float32 | np.float64] = np.float64 if precise else np.float32
+        self.dtype: type[np.uint8 | np.floating] = (
+            np.uint8 if images and space.dtype == np.uint8 else self.scaling_dtype
+        )
         # Which features are standardised: a rare category would become huge.
         self.measured = np.repeat([isinstance(leaf, gym_spaces.Box) for _, leaf in self._leaves], sizes)
         self._as_is = isinstance(space, gym_spaces.Box) and space.shape == self.shape
@@ -51,8 +60,8 @@ class ObservationLayout:
             except (LookupError, TypeError):
                 keys = "".join(f"[{key!r}]" for key in path)
                 raise BadResult(f"an observation without {keys}, which its space has; mend one or the other") from None
-            parts.append(_flat(value, leaf, np.float32) if categories is None else _one_hot(value, leaf, *categories))
-        return np.concatenate(parts)
+            parts.append(_flat(value, leaf, self.dtype) if categories is None else _one_hot(value, leaf, *categories))
+        return np.concatenate(parts, dtype=self.dtype)
 
     def encode_into(self, observation: object, batch: np.ndarray, row: int) -> None:
         """The same into a row of a batch. The usual observation is then copied only once."""
@@ -88,6 +97,12 @@ class ObservationLayout:
 
 def is_categorical(leaf: spaces.Leaf) -> TypeGuard[gym_spaces.Discrete | gym_spaces.MultiDiscrete]:
     return isinstance(leaf, gym_spaces.Discrete | gym_spaces.MultiDiscrete)
+
+
+def _needs_float64(leaf: spaces.Leaf) -> bool:
+    if not isinstance(leaf, gym_spaces.Box) or np.can_cast(leaf.low.dtype, np.float32):
+        return False
+    return leaf.low.dtype.kind == "f" or max(-float(leaf.low.min()), float(leaf.high.max())) > 2**24
 
 
 def as_array(value: object, space: gym_spaces.Space, dtype: type) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import queue
-import statistics
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
-from tf_a3c.envs import frames, goals, trials
+from tf_a3c.envs import frames, goals, scales, trials
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Parts
 from tf_a3c.envs.groups import Group
@@ -31,6 +31,8 @@ SLOW_STEP_SECONDS = 0.003
 WORTH_A_PROCESS_SECONDS = 1e-4  # A message there and back takes as long as several such steps.
 CLOSE_SECONDS = 5.0
 _ENOUGH_SECONDS = 0.2
+_FEW_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_SECONDS = 100, 4000, 10.0
+_WARMING_STEPS = 2  # In these a simulator may compile or connect.
 _REPEATED_STEPS = 12
 
 
@@ -40,15 +42,14 @@ class Probe:
     traits: TaskTraits
     steps: int  # They were real steps, so the run counts them.
     warnings: tuple[str, ...] = ()
-    needs_colour: bool = False  # Images that differ were the same in grey.
     one_instance: bool = False  # Its function returns the same environment each time.
 
 
 def probe(make_env: EnvMaker, steps: int, asked: Config | None = None) -> Probe:
-    """Builds one instance, takes up to `steps` random steps in it, and closes it. `asked` says what else matters."""
+    """Builds one instance, times up to `steps` random steps in it, and closes it. `asked` says what else matters."""
     env = open_env(make_env)
     try:
-        found = _look(env, make_env, steps, repeat=bool(asked and asked.deterministic))
+        found = _look(env, make_env, steps, asked or Config(normalize_returns=False))
     except UsageError:
         raise
     except BadResult as error:
@@ -133,19 +134,50 @@ def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, step_seconds: float)
         time_limit(env), wants_processes=env.metadata.get("runtime") == "processes",
         goals=bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward"),
         pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
+        rows=task.grouping.rows if task.grouping else 1,
         worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
     )  # fmt: skip
 
 
-def _look(env: gym.Env, make_env: EnvMaker, steps: int, repeat: bool) -> Probe:
-    task, warnings = task_of(env), []
-    seconds = [seen.seconds for seen in trials.wander(env, task, steps, _ENOUGH_SECONDS) if seen.seconds is not None]
-    if repeat:
+def step_seconds(seen: list[trials.Seen]) -> float:
+    """The lower quartile, since a slow start and a busy machine can only stretch a step."""
+    seconds = sorted(it.seconds or 0.0 for it in seen[_WARMING_STEPS:] or seen[-1:])
+    return seconds[len(seconds) // 4] if seconds else 0.0
+
+
+def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
+    task, warnings, seen = task_of(env), [], []
+    rows = task.grouping.rows if task.grouping else 1
+    budget = asked.max_steps // rows if asked.max_steps else math.inf  # In calls of `step`.
+    for step in trials.steps_of(trials.wander(env, task, int(min(steps, max(1, budget // 10))))):
+        seen.append(step)
+        spent = sum(it.seconds or 0.0 for it in seen[_WARMING_STEPS:])
+        if len(seen) >= _WARMING_STEPS + 3 and spent > _ENOUGH_SECONDS and not asked.deterministic:
+            break
+    if asked.deterministic:
         first, second = (list(trials.wander(env, task, _REPEATED_STEPS, _ENOUGH_SECONDS)) for _ in range(2))
         if not trials.same(first, second):
             warnings.append(f"the environment {trials.IGNORES_SEED}")
     warnings += filter(None, (frames.erasure(env), left_out(env)))
-    traits = traits_of(env, make_env, task, statistics.median_low(seconds or [0]))  # A busy machine stretches some.
-    needs_colour = isinstance(env, frames.FrameStacks) and env.erases and env.greys
-    needs_colour &= make_env.settings.preprocessing > 1
-    return Probe(task, traits, len(seconds), tuple(warnings), needs_colour)
+    traits, taken = traits_of(env, make_env, task, step_seconds(seen)), len(seen)
+    if steps and asked.preprocessing >= 3 and not asked.init_from:
+        task, more = _with_scales(env, task, asked, seen, budget, traits)
+        taken += more
+    return Probe(task, traits, taken * rows, tuple(warnings))
+
+
+def _with_scales(
+    env: gym.Env, task: Task, asked: Config, seen: list[trials.Seen], budget: float, traits: TaskTraits
+) -> tuple[Task, int]:
+    """The task with its actions' scale and its rewards' offset, and the steps that it took to find them."""
+    most = min(budget / 4, _MOST_TRIAL_STEPS)
+    if asked.env_timeout:  # The whole look is then timed.
+        most = min(most, _TRIAL_SECONDS / max(step_seconds(seen), 1e-6))
+    scale, steps = (asked.action_scale, 0) if asked.action_scale else scales.action_scale(env, task, int(most))
+    task = task.laid_out(asked.preprocessing, scale)
+    if scale or traits.goals or asked.reward_shift or asked.clip_rewards or not asked.normalize_returns:
+        return task, steps
+    slow = asked.step_cost == "slow" if asked.step_cost else traits.slow and not asked.deterministic
+    most = min(most, _FEW_TRIAL_STEPS if slow else max(_FEW_TRIAL_STEPS, budget / 50))
+    offset, more = scales.reward_offset(env, task, [it.reward for it in seen], int(most))
+    return dataclasses.replace(task, reward_offset=offset), steps + more

@@ -43,6 +43,15 @@ def nest(space: spaces.Space, parts: Iterator[object]) -> object:
     return next(parts)
 
 
+def ordered_like(space: spaces.Space, model: spaces.Space) -> spaces.Space:
+    """The same space, with the parts of each Dict in the order that they have in `model`."""
+    if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict) and set(space.spaces) == set(model.spaces):
+        return spaces.Dict([(key, ordered_like(space[key], part)) for key, part in model.spaces.items()])
+    if isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple) and len(space) == len(model):
+        return spaces.Tuple(map(ordered_like, space.spaces, model.spaces))
+    return space
+
+
 def categories(space: Categorical) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a space that is not a Box: how many values it takes, and the first of them."""
     if isinstance(space, spaces.MultiBinary):

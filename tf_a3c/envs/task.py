@@ -18,16 +18,39 @@ class Grouping(NamedTuple):
     agents: bool  # They share one episode. Otherwise each is an environment of a vector.
 
 
+class RewardOffset(NamedTuple):
+    """What every step pays whatever the agent does. Learners see rewards without it."""
+
+    reward: float
+    episode_steps: int | None  # After which every episode was seen to terminate; None if only time limits end them.
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     observations: ObservationLayout
     actions: ActionLayout
     grouping: Grouping | None = None
+    reward_offset: RewardOffset | None = None
+
+    def laid_out(
+        self, preprocessing: int, action_scale: float | None, like: tuple[gym.Space, gym.Space] | None = None
+    ) -> "Task":
+        """For a run with those settings. Parts are matched by name to the spaces that saved weights were `like`."""
+        seen = self.observations
+        observed, acted = seen.space, self.actions.space
+        if like:
+            observed, acted = spaces.ordered_like(observed, like[0]), spaces.ordered_like(acted, like[1])
+        observations = ObservationLayout(observed, seen.images, bool(seen.pictures), preprocessing)
+        return dataclasses.replace(self, observations=observations, actions=ActionLayout(acted, action_scale))
 
     def difference(self, other: "Task") -> tuple[str, str, str] | None:
         """What would change a weight's meaning, and how it is in each. Bounds of observations may differ."""
-        if not np.array_equal(self.observations.measured, other.observations.measured):
-            return "observations", _brief(self.observations.space), _brief(other.observations.space)
+        mine = self.observations
+        other = other.laid_out(mine.preprocessing, None, (mine.space, self.actions.space))
+        theirs = other.observations
+        unlike_parts = len(mine.spans) > 1 and len(theirs.spans) > 1 and mine.spans != theirs.spans
+        if unlike_parts or not np.array_equal(mine.measured, theirs.measured):
+            return "observations", _brief(mine.space), _brief(theirs.space)
         if spaces.to_json(self.actions.space) != spaces.to_json(other.actions.space):
             return "actions", _brief(self.actions.space), _brief(other.actions.space)
         return None
@@ -35,4 +58,5 @@ class Task:
 
 def _brief(space: gym.Space) -> str:
     whole = " ".join(str(space).split())
-    return whole if len(whole) < 80 else f"{type(space).__name__}{space.shape or ''}"
+    outline = tuple(space.spaces) if isinstance(space, gym.spaces.Dict) else space.shape
+    return whole if len(whole) < 80 else f"{type(space).__name__}{outline or ''}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from tf_a3c.envs import infos, results
 from tf_a3c.envs.actions import MaskError
+from tf_a3c.envs.groups import Group
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import one_line
@@ -136,6 +137,8 @@ class LocalVectorEnv:
             if id(env.unwrapped) in _owners:
                 raise EnvFailure(SHARED, curable=False)
             _owners[id(env.unwrapped)] = self
+        if isinstance(env, Group):  # It encodes and decodes for itself.
+            env.task = self._task
         self._envs.append(env)
 
     def _step(self, envs: list[gym.Env], actions: np.ndarray) -> Steps:

@@ -11,9 +11,10 @@ from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import EnvFailure, OpenEnvs, Result, Steps, VectorEnv
 from tf_a3c.errors import RunError
+from tf_a3c.experience import moments
 from tf_a3c.experience.journal import Journal
-from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import ALL_LIVE, EndedEpisode, Report, Rollout, Snapshot
+from tf_a3c.experience.rewards import doubted, offset_forgone
 from tf_a3c.experience.stagger import Stagger
 
 
@@ -79,7 +80,7 @@ class Collector:
         """Acts for t_max steps. There is no rollout if the run is stopping or an environment broke."""
         report, self._warnings = Report(self._worker, snapshot.version, warnings=self._warnings), []
         self._policy.sync(snapshot)
-        self._gamma = self._config.discount(snapshot.progress, snapshot.terminates)
+        self._snapshot, self._gamma = snapshot, self._config.discount(snapshot.progress, snapshot.terminates)
         try:
             if self._failure:
                 raise self._failure
@@ -151,7 +152,7 @@ class Collector:
         for _ in range(self._config.t_max):
             if self._stopping() and not self._journal:  # A deterministic run stops only between updates.
                 return None
-            observations, masks, starts = self._observations, self._masks, self._lengths == 0
+            observations, masks, ages = self._observations, self._masks, self._lengths.copy()
             actions, outputs, self._recurrent_state = self._policy.act(
                 observations, masks if self._masked else None, self._recurrent_state
             )
@@ -166,7 +167,7 @@ class Collector:
             self._lengths += 1
             self._totals += steps.rewards
             cut = self._stagger.cut(steps, self._lengths)
-            rows.append((observations, masks, actions, outputs, starts, *steps[:5], self._masks))
+            rows.append((observations, masks, actions, outputs, ages, *steps[:5], self._masks))
             if any(steps.terminated) or any(steps.truncated):
                 self._end_episodes(steps, report, cut)
         return self._assemble(rows, first_state, report)
@@ -175,23 +176,37 @@ class Collector:
         self, rows: list[tuple[object, ...]], recurrent_state: np.ndarray, report: Report, live: np.ndarray = ALL_LIVE
     ) -> Rollout:
         config = self._config
-        (observations, masks, actions, outputs, starts, next_observations,
+        (observations, masks, actions, outputs, ages, next_observations,
          rewards, terminated, truncated, life_lost, next_masks) = map(np.array, zip(*rows))  # fmt: skip
         if config.normalize_observations:
             samples = observations[live] if live.size else observations
             samples = samples.reshape(-1, *self._task.observations.shape)
-            samples = samples[: self._size] if self._task.observations.is_large else samples  # Pixels are many.
+            if self._task.observations.is_large:
+                samples = moments.representative(samples, self._snapshot.observation_scaling, self._size)
             if config.her and (found := goals.find(self._task.observations)):  # The networks will see these too.
                 samples = np.concatenate([samples, samples])
                 samples[: len(samples) // 2, found.desired] = samples[: len(samples) // 2, found.achieved]
-            report.observation_moments = Moments.of(samples)
-        rewards = config.learning_rewards(rewards)
+            report.observations = samples
         terminated |= life_lost
+        rewards = self._learning_rewards(rewards, ages, terminated, live, report)
         report.terminated = bool(terminated.any())
         return Rollout(
             observations, masks, actions, outputs, rewards, np.float32(self._gamma) * ~terminated, terminated,
-            truncated, next_observations, next_masks, starts, recurrent_state, self._policy.noise, live=live,
+            truncated, next_observations, next_masks, ages == 0, recurrent_state, self._policy.noise, live=live,
         )  # fmt: skip
+
+    def _learning_rewards(
+        self, rewards: np.ndarray, ages: np.ndarray, terminated: np.ndarray, live: np.ndarray, report: Report
+    ) -> np.ndarray:
+        """Each is [T, B]."""
+        if offset := self._task.reward_offset:
+            rewards = (rewards - offset.reward) * (live if live.size else 1)
+        if self._config.normalize_returns:
+            rewards = doubted(rewards, self._snapshot.believed_reward)
+            report.largest_reward = float(np.abs(rewards).max())
+        if offset:
+            rewards = rewards - offset_forgone(offset, self._gamma, ages, terminated)
+        return self._config.learning_rewards(rewards)
 
     def _end_episodes(self, steps: Steps, report: Report, cut: Container[int]) -> None:
         if steps.warning and self._warns_of_last:

@@ -29,13 +29,14 @@ class GroupCollector(Collector):
                 return None
             observations, masks, starts = self._standing
             self._recurrent_state[starts] = 0
+            self._lengths = ages = np.where(starts, 0, self._lengths + 1)
             actions, outputs, self._recurrent_state = self._policy.act(observations, masks, self._recurrent_state)
             moves, self._standing, finished = self._environments().call(groups.step, actions)
             report.steps += int(moves.live.sum())
             report.episodes += [EndedEpisode(length, total, report.steps, info) for _, length, total, info in finished]
             ends = moves.terminated, moves.truncated, never
             rows.append(
-                (observations, masks, actions, outputs, starts, moves.observations, moves.rewards, *ends, moves.masks)
+                (observations, masks, actions, outputs, ages, moves.observations, moves.rewards, *ends, moves.masks)
             )
             live.append(moves.live)
         return _with_idle_rows(self._assemble(rows, first_state, report, np.array(live)))

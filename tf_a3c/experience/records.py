@@ -26,6 +26,8 @@ class Snapshot(NamedTuple):
     changed_flags: dict[str, Any] | None = None  # By callbacks.
     last_call: int = 0  # The number of their latest call of the environments.
     terminates: bool = False  # Some episode has ended other than by a time limit.
+    believed_reward: float = 0.0  # The size of the largest that was learned from.
+    sample: bool = False  # Evaluation has found that the policy does better by drawing its actions.
 
 
 class Rollout(NamedTuple):
@@ -79,7 +81,8 @@ class Report:
     terminated: bool = False  # One of them ended an episode, and not by a time limit.
     updates: int = 1  # That its statistics are the mean of.
     episodes: list[EndedEpisode] = dataclasses.field(default_factory=list)
-    observation_moments: Moments | None = None
+    observations: np.ndarray | None = None  # [N, ...], for their moments
+    largest_reward: float = 0.0
     return_moments: Moments | None = None
     statistics: dict[str, float] = dataclasses.field(default_factory=dict)
     kl_share: float | None = None  # How far the policy moved, over how far it may.

@@ -72,7 +72,7 @@ class ActorFactory:
 
         specs = [
             tf.TensorSpec([networks.layout.size]),
-            tf.TensorSpec([2, *observations.shape]),
+            tf.TensorSpec([2, *observations.shape], observations.scaling_dtype),
             tf.TensorSpec([networks.noise_size]),
             tf.TensorSpec([None, *observations.shape], observations.dtype),
             tf.TensorSpec([None, networks.recurrent_size]),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.pictures import Picture
@@ -14,7 +15,10 @@ _PICTURE_FEATURES, _VECTOR_FEATURES = 128, 64
 def build(layout: ObservationLayout, initializer: Callable[[float], keras.Initializer]) -> keras.Model:
     """From the standardised, flat observation to [N, features], in built-in layers only."""
     inputs = keras.Input(layout.shape, name="trunk_input")
-    encoded = [_encode(columns(inputs, picture.span), picture, initializer) for picture in layout.pictures]
+    encoded = [
+        _encode(columns(inputs, picture.span), picture, layout.preprocessing, initializer)
+        for picture in layout.pictures
+    ]
     taken = [picture.span for picture in layout.pictures]
     if vectors := [columns(inputs, span) for span in layout.spans.values() if span not in taken]:
         # A layer of their own, so that a few numbers are not drowned by a picture's many features.
@@ -36,15 +40,44 @@ def joined(pieces: list[Tensor]) -> Tensor:
     return keras.layers.Concatenate()(pieces) if pieces[1:] else pieces[0]
 
 
-def _encode(flat: Tensor, picture: Picture, initializer: Callable[[float], keras.Initializer]) -> Tensor:
+def convolutions(
+    sides: Sequence[int], stack: Sequence[tuple[int, int, int]], preprocessing: int,
+    initializer: Callable[[float], keras.Initializer],
+) -> list[keras.Layer]:  # fmt: skip
+    """For each (filters, kernel, stride). Strides would miss the last rows and columns, so zeros fill those out."""
+    missing = [(0, _covering(side, stack) - side) for side in sides]
+    pads = preprocessing >= 3 and any(after for _, after in missing)
+    return [
+        *([keras.layers.ZeroPadding2D(missing, "channels_last")] if pads else []),
+        *(
+            keras.layers.Conv2D(
+                *geometry, "valid", "channels_last", activation="relu", kernel_initializer=initializer(1)
+            )
+            for geometry in stack
+        ),
+    ]
+
+
+def _covering(side: int, stack: Sequence[tuple[int, int, int]]) -> int:
+    """The shortest side, of at least that, of which these convolutions leave nothing out."""
+    if not stack:
+        return side
+    (_, kernel, stride), *later = stack
+    return (_covering(math.ceil((side - kernel) / stride) + 1, later) - 1) * stride + kernel
+
+
+def _encode(
+    flat: Tensor, picture: Picture, preprocessing: int, initializer: Callable[[float], keras.Initializer]
+) -> Tensor:
     x = keras.layers.Reshape(picture.shape)(flat)
     x = keras.layers.Permute((2, 3, 1))(x) if picture.channels_first else x
-    filters, last = 16, False
-    while not last:  # Strides shrink it to about 10 cells a side; then two or one more see it whole.
-        side = min(x.shape[1:3])
+    stack: list[tuple[int, int, int]] = []
+    side = min(x.shape[1:3])
+    while len(stack) < 2 or stack[-1][2] > 1:  # Strides shrink it to about 10 cells a side; one or two more follow.
         kernel, stride = (8, 4) if side >= 64 else (4, 2) if side > 12 else (3, 1)
-        last = stride == 1 and filters > 16
-        geometry = filters, kernel, stride, "valid", "channels_last"
-        x, filters = keras.layers.Conv2D(*geometry, activation="relu", kernel_initializer=initializer(1))(x), 32
+        stack.append((32 if stack else 16, kernel, stride))
+        side = (side - kernel) // stride + 1
+    for layer in convolutions(x.shape[1:3], stack, preprocessing, initializer):
+        x = layer(x)
     dense = keras.layers.Dense(_PICTURE_FEATURES, "relu", kernel_initializer=initializer(1))
     return dense(keras.layers.Flatten("channels_last")(x))

@@ -13,8 +13,8 @@ def load(
     named = {layer.name: layer for layer in model.layers}
 
     def forward(observations: Tensor, recurrent_state: Tensor) -> tuple[Tensor, Tensor]:
-        x = (tf.cast(observations, tf.float32) - scaling[0]) * scaling[1]
-        x = tf.clip_by_value(x, -clip, clip)
+        x = (tf.cast(observations, scaling.dtype) - scaling[0]) * scaling[1]
+        x = tf.cast(tf.clip_by_value(x, -clip, clip), tf.float32)
         x = named["trunk"](x) if "trunk" in named else x
         if recurrent_size:
             x, state = named["memory"].cell(x, tf.split(recurrent_state, 2, axis=1))

@@ -121,9 +121,9 @@ class LocalNetworks:
         """Through the trunk: [N, ...] or [T, B, ...] -> [..., F]. `training` marks the pass that the loss is of."""
         if len(observations.shape) == len(self.task.observations.shape) + 2:
             return _unfold(self.see(_fold(observations), training), observations.shape[0])
-        standardised = (tf.cast(observations, tf.float32) - self._scaling[0]) * self._scaling[1]
+        standardised = (tf.cast(observations, self._scaling.dtype) - self._scaling[0]) * self._scaling[1]
         clip, trunk = self._networks.observation_clip, self._trunk
-        standardised = tf.clip_by_value(standardised, -clip, clip)
+        standardised = tf.cast(tf.clip_by_value(standardised, -clip, clip), tf.float32)
         if not trunk:
             return standardised
         training = training and self._networks.in_training_mode

@@ -63,6 +63,7 @@ class NumpyActor:
     def __call__(self, observations: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
         x = np.minimum(np.maximum((observations - self._shift) * self._scale, self._low), self._high)
+        x = x.astype(np.float32, copy=False)
         for kernel, bias, activation in self._trunk:
             x = activation(x.dot(kernel) + bias)
         if self._lstm:

@@ -113,12 +113,22 @@ def _duel(advantages: Tensor, value: Tensor) -> Tensor:
     return outputs
 
 
+def value_shift(networks: Networks, snapshot: Snapshot) -> float | None:
+    """What turns learned values into true ones. None if that depends on when the episode will terminate."""
+    config, offset = networks.config, networks.task.reward_offset
+    gamma = config.discount(snapshot.progress, snapshot.terminates)
+    if offset and offset.episode_steps:
+        return offset.reward if offset.episode_steps == 1 else None
+    if config.reward_shift and (snapshot.terminates or gamma == 1):
+        return None
+    taken_off = offset.reward if offset else -config.reward_shift
+    return taken_off and taken_off / (1 - gamma)
+
+
 def _values(networks: Networks, snapshot: Snapshot, outputs: Tensor) -> Tensor:
-    """Back in the environment's units. A shift is undone as if episodes never terminate."""
-    config = networks.config
-    mean, std = snapshot.return_scaling.astype(np.float64) / config.reward_scale
-    shift = config.reward_shift / (1 - config.gamma) if config.gamma < 1 else 0.0
-    return keras.layers.Rescaling(float(std), float(mean - shift))(outputs)
+    """Back in the environment's units."""
+    mean, std = snapshot.return_scaling.astype(np.float64) / networks.config.reward_scale
+    return keras.layers.Rescaling(float(std), float(mean + (value_shift(networks, snapshot) or 0.0)))(outputs)
 
 
 def _actions(networks: Networks, outputs: Tensor) -> object:

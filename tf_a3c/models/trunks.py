@@ -10,11 +10,11 @@ from tf_a3c.errors import UsageError
 from tf_a3c.models import encoders, own_network
 from tf_a3c.models.backend import keras
 
-# (filters, kernel, stride) of each convolution, its padding, and the dense layer that follows.
+# (filters, kernel, stride) of each convolution, and the dense layer that follows.
 CONVOLUTIONS = {
-    "nips": ([(16, 8, 4), (32, 4, 2)], "valid", 256),  # Mnih et al. 2013, and the A3C paper
-    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", 512),  # Mnih et al. 2015
-    "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 2)], "valid", 256),  # Ours, for 42×42 frames
+    "nips": ([(16, 8, 4), (32, 4, 2)], 256),  # Mnih et al. 2013, and the A3C paper
+    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),  # Mnih et al. 2015
+    "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 2)], 256),  # Ours, for 42×42 frames
 }
 Initializer = Callable[[float], "keras.Initializer"]  # A freshly seeded initializer with this gain.
 
@@ -31,7 +31,7 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
     if config.network not in CONVOLUTIONS:
         return own_network.build(config, observations.shape)
     try:
-        return sequence("trunk", observations.shape, _convolutions(config.network, observations.shape, initializer))
+        return sequence("trunk", observations.shape, _convolutions(config.network, observations, initializer))
     except ValueError as error:
         raise UsageError(
             f"--frame_size={config.frame_size} is too small for --network={config.network}. Raise it."
@@ -54,17 +54,15 @@ def sequence(name: str, input_shape: tuple[int, ...], layers: list[keras.Layer])
     return keras.Sequential([keras.Input(input_shape, name=f"{name}_input"), *layers], name=name)
 
 
-def _convolutions(name: str, shape: tuple[int, ...], initializer: Initializer) -> list[keras.Layer]:
-    convolutions, padding, units = CONVOLUTIONS[name]
+def _convolutions(name: str, observations: ObservationLayout, initializer: Initializer) -> list[keras.Layer]:
+    (stack, units), shape = CONVOLUTIONS[name], observations.shape
     # Frames become channels.
     layers = [keras.layers.Permute((2, 3, 1, 4)[: len(shape)])]
     if len(shape) == 4:
         layers.append(keras.layers.Reshape((*shape[1:3], shape[0] * shape[3])))
-    for filters, kernel, stride in convolutions:
-        geometry = filters, kernel, stride, padding, "channels_last"
-        layers.append(keras.layers.Conv2D(*geometry, activation="relu", kernel_initializer=initializer(1)))
     return [
         *layers,
+        *encoders.convolutions(shape[1:3], stack, observations.preprocessing, initializer),
         keras.layers.Flatten("channels_last"),
         keras.layers.Dense(units, "relu", kernel_initializer=initializer(1)),
     ]

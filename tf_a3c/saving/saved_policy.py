@@ -16,14 +16,14 @@ from tf_a3c.config.values import count, switch, text
 from tf_a3c.envs import spaces
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.observations import ObservationLayout
-from tf_a3c.envs.task import Task
+from tf_a3c.envs.task import RewardOffset, Task
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.models.heads import ActionDistribution
 from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.saving import hdf5, model_config
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 GROUP = "tf_a3c"
 _BY_ALGORITHM = {"a3c": "softmax_gaussian", "ddpg": "deterministic"}
 
@@ -50,6 +50,10 @@ class Description(TypedDict, total=False):
     eval_max_steps: int
     eval_stuck_steps: int
     eval_epsilon: float  # None but for Q-learners, which alone read it.
+    sample: bool  # It acts by drawing unless told otherwise.
+    action_scale: float | None
+    reward_offset: tuple[float, int | None] | None
+    true_values: bool  # Its values are of the environment's own rewards, or of those clipped.
     images: bool
     pictures: bool
     observation_clip: float | None
@@ -89,11 +93,6 @@ class SavedPolicy:
     def distribution(self) -> str:
         """Exports of format 1 name only their algorithm."""
         return self.description.get("distribution") or _BY_ALGORITHM.get(self.description["algo"], "epsilon_greedy")
-
-    @property
-    def preprocessing(self) -> int:
-        """Exports of format 1 and Keras 2 weights do not name it."""
-        return count()(self.description["env_settings"].get("preprocessing", 1))
 
     def require_fit(self, task: Task, env_name: str) -> None:
         if difference := self.task.difference(task):
@@ -188,8 +187,11 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool, custom_objects: M
         model_config.require_harmless(path, json.loads(file.attrs["model_config"]), custom_objects)
 
     space = spaces.from_json(description["observation_space"])
-    observations = ObservationLayout(space, description["images"], description.get("pictures", False))
-    task = Task(observations, ActionLayout(spaces.from_json(description["action_space"])))
+    preprocessing = count()(description["env_settings"].get("preprocessing", 1))  # Format 1 does not name it.
+    observations = ObservationLayout(space, description["images"], description.get("pictures", False), preprocessing)
+    scale, offset = description.get("action_scale"), description.get("reward_offset")
+    actions = ActionLayout(spaces.from_json(description["action_space"]), scale and float(scale))
+    task = Task(observations, actions, reward_offset=RewardOffset(*offset) if offset else None)
     parts = {}
     for part, shapes in description["shapes"].items():
         if part in ("spread", "noise"):
@@ -206,7 +208,12 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool, custom_objects: M
         if state := [hdf5.array(it, it.shape) for it in others if it.dtype == np.float32]:
             parts[STATE] = state
     scalings = (
-        hdf5.array(group["observation_scaling"], (2, *observations.shape)),
+        _scaling(group["observation_scaling"], (2, *observations.shape), observations.scaling_dtype),
         hdf5.array(group["return_scaling"], (2,)),
     )
     return SavedPolicy(path, description, task, parts, *scalings, None, trust, custom_objects, file.id.get_file_image())
+
+
+def _scaling(dataset: h5py.Dataset, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    hdf5.array(dataset, shape)  # Which checks it.
+    return np.asarray(dataset[()], dtype)

@@ -43,7 +43,7 @@ class Policy:
             self._recurrent_size = 2 * description["state_size"]
             saved_settings = {
                 "env": description["env"],
-                "preprocessing": saved.preprocessing,
+                "preprocessing": saved.task.observations.preprocessing,
                 **description["env_settings"],
             }
             parsed = {name: parse_value(name, value, ENV_OPTIONS) for name, value in saved_settings.items()}
@@ -242,7 +242,7 @@ def open_policy(
         if "env" not in env_overrides:
             raise UsageError(f"{path} holds Keras 2 weights, which do not name their environment. Add --env.") from None
         with probe.closing(probe.open_env(EnvMaker(EnvSettings(**env_overrides, preprocessing=1)))) as env:
-            task = probe.task_of(env)
+            task = probe.task_of(env).laid_out(1, None)
         saved = keras2_weights.read(path, task, Config(**env_overrides, **conventions))
         print(saved.description["assumptions"], file=sys.stderr)
         return Policy(saved, env_overrides)

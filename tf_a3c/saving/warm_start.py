@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_a3c.config.options import Settings
-from tf_a3c.config.settings import Config
+from tf_a3c.config.options import Settings, parse_value
+from tf_a3c.config.settings import ENV_OPTIONS, Config
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
-from tf_a3c.experience.moments import Moments
+from tf_a3c.experience.moments import Moments, moments_behind
 from tf_a3c.models.backend import Model
 from tf_a3c.models.heads import Head
 from tf_a3c.models.layout import STATE
@@ -78,13 +78,21 @@ def _read_export(asked: Config, given: FromPython) -> SavedPolicy | None:
         return None
 
 
-def preprocessing(asked: Config, given: FromPython) -> int:
+def preprocessing(asked: Config, given: FromPython) -> Settings:
     """That which the weights were trained with. It is needed before the environment can be built."""
     try:
         export = _read_export(asked, given)
     except saved_policy.Keras2File:
-        return 1
-    return export.preprocessing if export else asked.preprocessing
+        return {"preprocessing": 1}
+    if not export:
+        return {}
+    saved = export.description["env_settings"]
+    fixed = {
+        name: parse_value(name, saved[name], ENV_OPTIONS)
+        for name in ENV_OPTIONS
+        if name in saved and ENV_OPTIONS[name].fixed
+    }
+    return fixed | {"preprocessing": export.task.observations.preprocessing}
 
 
 def merge(saved: SavedPolicy, networks: Networks) -> tuple[np.ndarray, Moments, Moments]:
@@ -107,12 +115,11 @@ def merge(saved: SavedPolicy, networks: Networks) -> tuple[np.ndarray, Moments, 
             raise _misfit(saved, part, found, wanted)
         parts[part] = arrays
     weights = np.concatenate([array.ravel() for array in itertools.chain(*parts.values())])
-    shift, scale = saved.observation_scaling.astype(np.float64)
     count = float(np.clip(saved.description["steps"], 1, _TRUSTED_SAMPLES))
     count = _FITTED_SAMPLES if saved.description.get("fitted") else count
     mean, std = saved.return_scaling.tolist()
     returns = Moments(count, mean, std**2) if "critic" in saved.parts else Moments(0, 0.0, 0.0)
-    return weights, Moments(count, shift, scale**-2), returns
+    return weights, moments_behind(saved.observation_scaling, count), returns
 
 
 def _misfit(saved: SavedPolicy, part: str, found: object, wanted: object) -> UsageError:

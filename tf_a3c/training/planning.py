@@ -12,7 +12,7 @@ from tf_a3c.core.algorithm import Algorithm
 from tf_a3c.envs import spaces
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.probe import Probe, probe
-from tf_a3c.envs.task import Task
+from tf_a3c.envs.task import RewardOffset, Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.records import State
 from tf_a3c.experience.replay_flags import ReplayFlags, check_replay
@@ -56,15 +56,13 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
     if isinstance(asked.network, str) and asked.network not in _NETWORKS and ":" not in asked.network:
         raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
 
-    if asked.init_from and not checkpoint and "preprocessing" not in chosen:
-        saved["preprocessing"] = warm_start.preprocessing(asked, from_python)
-    steps = 0 if checkpoint else 1 if asked.deterministic else _PROBE_STEPS
+    if asked.init_from and not checkpoint:
+        saved = warm_start.preprocessing(asked, from_python) | saved
     make_env = EnvMaker(env_settings(saved | given))
-    found = _look(asked, make_env, steps)
-    if found.needs_colour and "grayscale" not in chosen:
-        saved["grayscale"] = False
-        make_env = EnvMaker(env_settings(saved | given))
-        found = dataclasses.replace(again := _look(asked, make_env, steps), steps=found.steps + again.steps)
+    found = _look(asked, make_env, 0 if checkpoint else _PROBE_STEPS)
+    task = found.task.laid_out(make_env.settings.preprocessing, asked.action_scale or found.task.actions.scale)
+    if checkpoint:
+        task = _as_saved(task, checkpoint.state["identity"])
     warnings += found.warnings
     make_eval_env, eval_limit = _evaluation(asked, make_env, found)
     if make_eval_env is not make_env:
@@ -79,10 +77,15 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
     start = None
     if asked.init_from and not checkpoint:
         algorithm, fresh = registry.resolve(given, traits, saved)
-        algorithm.check(fresh, found.task)
-        actor, *others = heads = algorithm.heads(fresh, found.task)
+        algorithm.check(fresh, task)
+        actor, *others = heads = algorithm.heads(fresh, task)
         wants_values = not actor.pop_art and any(head.name == "critic" and not head.reads_actions for head in others)
-        start = warm_start.read(asked, found.task, wants_values, from_python)
+        start = warm_start.read(asked, task, wants_values, from_python)
+        like = start.task.observations.space, start.task.actions.space
+        task = task.laid_out(task.observations.preprocessing, start.task.actions.scale, like)
+        if asked.action_scale not in (None, task.actions.scale):
+            raise UsageError(f"{start.path} has its own --action_scale. Remove that flag.")
+        task = dataclasses.replace(task, reward_offset=start.task.reward_offset)
         warnings += filter(None, [start.description.get("assumptions")])
         called_for = warm_start.defaults(start, fresh, heads, bool(algorithm.replay))
         if chosen.get("normalize_observations") and called_for.get("normalize_observations") is False:
@@ -90,21 +93,27 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
         saved = called_for | saved
     notes += [] if "algo" in saved else registry.remarks(given, traits)
     algorithm, config = registry.resolve(given, traits, saved)
-    config = _fit_rows(config, found.task, given)
-    algorithm.check(config, found.task)
+    config = _fit_rows(config, task, given)
+    algorithm.check(config, task)
     if isinstance(config, ReplayFlags):
         check_replay(config)
-    config = dataclasses.replace(config, sticky_actions=make_env.settings.sticky_actions)
+    made = make_env.settings
+    config = dataclasses.replace(
+        config, sticky_actions=made.sticky_actions, grayscale=made.grayscale, action_scale=task.actions.scale
+    )
+    if task.reward_offset and (config.reward_shift or config.clip_rewards or config.gamma == 1):
+        task = dataclasses.replace(task, reward_offset=None)
+    notes += [] if checkpoint else _notes_on_scales(task, given)
     if config.network in _NETWORKS[1:] and not traits.images:
         raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
     if found.one_instance:
         placement.refuse_sharing(config)
-    footprint.require_room(config, found.task)
+    footprint.require_room(config, task)
     if start:
-        start.require_fit(found.task, as_text(config.env))
+        start.require_fit(task, as_text(config.env))
     applying = defaults.applicable(config, traits)
     if checkpoint:
-        _require_same_model(checkpoint.state["identity"], identity(config, found.task), applying)
+        _require_same_model(checkpoint.state["identity"], identity(config, task), applying)
     anneals = config.anneal_lr or any(getattr(config, name, 0) for name in ("prioritized", "action_noise_decay"))
     if config.deterministic and anneals and not (config.max_steps or config.max_episodes):
         warnings.append(
@@ -117,7 +126,7 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
         algorithm,
         config,
         settings,
-        found.task,
+        task,
         traits,
         make_env,
         make_eval_env,
@@ -167,8 +176,29 @@ def identity(config: Config, task: Task) -> State:
         "flags": {name: as_text(getattr(config, name)) for name in fixed},
         "replay": {name: getattr(config, name) for name in _SHAPING_REPLAY} if config.save_replay else None,
         "observations": list(task.observations.shape),
+        "observation_space": spaces.to_json(task.observations.space),
+        "reward_offset": task.reward_offset,
         "actions": spaces.to_json(task.actions.space),
     }
+
+
+def _as_saved(task: Task, saved: State) -> Task:
+    """With the order of parts, and the offset of rewards, that a checkpoint's weights expect."""
+    observed = spaces.from_json(saved["observation_space"]) if "observation_space" in saved else task.observations.space
+    task = task.laid_out(
+        task.observations.preprocessing, task.actions.scale, (observed, spaces.from_json(saved["actions"]))
+    )
+    offset = saved.get("reward_offset")
+    return dataclasses.replace(task, reward_offset=RewardOffset(*offset) if offset else None)
+
+
+def _notes_on_scales(task: Task, given: Settings) -> list[str]:
+    notes = []
+    if task.actions.scale and "action_scale" not in given:
+        notes.append(f"the actions' bounds are far wider than useful actions, so --action_scale={task.actions.scale:g}")
+    if task.reward_offset:
+        notes.append(f"every step pays about {task.reward_offset.reward:g}, which learning leaves out. Logs stay raw")
+    return notes
 
 
 def _look(asked: Config, make_env: EnvMaker, steps: int) -> Probe:
