@@ -8,7 +8,6 @@ import numpy as np
 
 from benchmarks.measuring import header, ours, row
 from tf_a3c.core.progress import Progress
-from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import Report
 from tf_a3c.runtimes.stop import Stop
 from tf_a3c.training import planning
@@ -37,12 +36,13 @@ def store_ceiling(env: str, seconds: float = 3) -> None:
         plan.algorithm, plan.algorithm.networks(plan.config, plan.task), Progress(plan.config, Stop())
     )
     gradient = np.random.default_rng(0).normal(0, 0.01, server.networks.layout.size).astype(np.float32)
-    moments = Moments.of(np.random.default_rng(0).random((4, *plan.task.observations.shape)))
+    layout = plan.task.observations
+    seen = np.random.default_rng(0).uniform(0, 255, (4, *layout.shape)).astype(layout.dtype)
     deadline = time.monotonic() + seconds
 
     def push(worker: int) -> None:
         while time.monotonic() < deadline:
-            server.push(gradient, Report(worker, observation_moments=moments))
+            server.push(gradient, Report(worker, observations=seen))
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         list(pool.map(push, range(8)))

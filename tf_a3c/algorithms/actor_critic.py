@@ -24,13 +24,17 @@ _OWN_LAMBDA = Needs("a run with --nofit_lambda", lambda flags, traits: not flags
 @dataclasses.dataclass(frozen=True)
 class ActorCriticFlags(RecurrentFlags, CriticFlags):
     gae_lambda: float = option(
-        0.9, FRACTION, "λ of GAE; 1 gives the paper's n-step return.", _OWN_LAMBDA, steerable=True
+        0.9, FRACTION, "λ of GAE; 1 gives the paper's n-step return.", _OWN_LAMBDA, steerable=True, in_loss=True
     )
-    fit_lambda: bool = option(False, switch, "λ follows the discount, as 1 − √(1 − γ).", unless="gae_lambda")
-    entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", _NO_NOISE, steerable=True)
-    saturation_weight: float = option(0.003, real(0), "Weight of the penalty on means stuck at a bound.", _GAUSSIAN)
-    value_weight: float = option(0.5, POSITIVE, "Weight of the critic's squared error.", steerable=True)
-    normalize_advantages: bool = option(True, switch, "Standardise each rollout's advantages.")
+    fit_lambda: bool = option(
+        False, switch, "λ follows the discount, as 1 − √(1 − γ).", unless="gae_lambda", in_loss=True
+    )
+    entropy_beta: float = option(0.01, real(0), "Weight of the entropy bonus.", _NO_NOISE, steerable=True, in_loss=True)
+    saturation_weight: float = option(
+        0.003, real(0), "Weight of the penalty on means stuck at a bound.", _GAUSSIAN, in_loss=True
+    )
+    value_weight: float = option(0.5, POSITIVE, "Weight of the critic's squared error.", steerable=True, in_loss=True)
+    normalize_advantages: bool = option(True, switch, "Standardise each rollout's advantages.", in_loss=True)
     normalize_critic: bool = option(False, switch, "Layer-normalise the last of the critic's dense layers.", fixed=True)
     initial_std: float = option(
         1.0, real(0.01, 100), "The Gaussian policy's first σ, in half-ranges of the action.", _GAUSSIAN

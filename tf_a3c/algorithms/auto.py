@@ -1,5 +1,6 @@
 """--algo=auto: which algorithm suits a task, by its traits and never its name."""
 
+import dataclasses
 from typing import NamedTuple
 
 from tf_a3c.config.defaults import TaskTraits
@@ -25,6 +26,9 @@ def choose(traits: TaskTraits, lstm: bool = False) -> Choice:
     one_discrete = traits.discrete_dims == 1 and not traits.continuous
     if lstm:
         return Choice({"algo": "ppo"}, "it trains an LSTM, and learns from each step several times", False)
+    if traits.goals and traits.pays_otherwise:
+        choice = choose(dataclasses.replace(traits, goals=False))
+        return choice._replace(reason=f"{choice.reason}. Not --her: the steps do not pay what compute_reward does")
     if traits.goals and (box_only or one_discrete):
         reason = "with goals, hindsight learns from episodes that fail"
         return Choice({"algo": "sac" if box_only else "dqn", "her": True}, reason, True)

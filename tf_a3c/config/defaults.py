@@ -32,6 +32,7 @@ class TaskTraits:
     wants_processes: bool = False  # Its metadata has "runtime": "processes".
     pictures: bool = False  # Images among the parts of its observation, or a small one.
     goals: bool = False  # It has what hindsight replay needs.
+    pays_otherwise: bool = False  # Its steps' rewards are not those of its `compute_reward`.
     grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
     rows: int = 1  # That one instance steps at once.
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
@@ -82,7 +83,10 @@ def resolve(
         if name in options and name not in applying and not turned_off and (needs := options[name].needs):
             raise UsageError(f"--{name} would be ignored: it is only for {needs.words}. Remove it.")
     validate(config)
-    return config
+    changed = [name for name in given if name in options and given[name] != values.get(name, options[name].default)]
+    return dataclasses.replace(
+        config, for_the_loss=tuple(name for name in changed if options[name].in_loss and given[name])
+    )
 
 
 def applicable(config: Config, traits: TaskTraits) -> Settings:

@@ -36,6 +36,7 @@ class Option:
     fixed: bool = False  # It decides the shape or meaning of the weights, so a resume cannot change it.
     unless: str = ""  # A user who gives that flag has taken charge, so this one keeps its plain default.
     steerable: bool = False  # A callback may change it. In a traced loss it is a tensor.
+    in_loss: bool = False  # Only a loss can give it meaning, so one that never reads it must not be given it.
     shown: str | None = None  # What --help gives as the default, where that depends on the run.
 
     @property
@@ -48,10 +49,10 @@ Options = Mapping[str, Option]
 
 def option(
     default: object, parse: values.Parser, help: str, needs: Needs | None = None, fixed: bool = False, unless: str = "",
-    steerable: bool = False,
+    steerable: bool = False, in_loss: bool = False,
 ) -> Any:  # fmt: skip
     """Declares a flag, as a field of a frozen dataclass."""
-    metadata = {"option": Option(default, parse, help, needs, fixed, unless, steerable)}
+    metadata = {"option": Option(default, parse, help, needs, fixed, unless, steerable, in_loss)}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 

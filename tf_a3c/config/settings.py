@@ -188,6 +188,8 @@ class Config(EnvSettings):
     print_episodes: bool = option(False, switch, "Print a line for each episode.")
     quiet: bool = option(False, switch, "Print only errors. log.txt still has everything.")
 
+    for_the_loss: tuple[str, ...] = ()  # The `in_loss` flags that were given, with other values than their defaults.
+
     # What the core reads of flags that only some algorithms have.
     lstm, lstm_size, noisy, noise_kind, noise_scale = False, 64, False, "independent", 1.0
     eval_sample = cast(bool | None, None)

@@ -9,6 +9,7 @@ import numpy as np
 from tf_a3c.config.options import options_of
 from tf_a3c.config.settings import Config
 from tf_a3c.core.algorithm import Algorithm, Learned
+from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import UNSCALED, Moments, guess_returns, widened
 from tf_a3c.experience.records import Snapshot
 from tf_a3c.models.backend import Compiled, Tensor, specs_like, tf
@@ -33,6 +34,7 @@ class Traced:
         self.algorithm, self.networks, self.flags = algorithm, networks, networks.config
         self.spec = algorithm.batch_spec(self.flags, networks)
         self.blank_scaling = np.ones((2, *networks.task.observations.shape), networks.task.observations.scaling_dtype)
+        self._flags_read: set[str] = set()
         self._names: list[str] = []
         self._steerable = {
             name: getattr(self.flags, name) for name, it in options_of(type(self.flags)).items() if it.steerable
@@ -51,7 +53,22 @@ class Traced:
 
     def unpack(self, numbers: Tensor) -> tuple[Tensor, Tensor, Config]:
         steered = dict(zip(self._steerable, tf.unstack(numbers[3:])))
-        return numbers[:2], tf.cast(numbers[2], tf.int32), dataclasses.replace(self.flags, **steered)
+        flags, read = dataclasses.replace(self.flags, **steered), self._flags_read
+
+        class Watched(type(flags)):  # type: ignore[misc]
+            def __getattribute__(self, name: str) -> object:
+                read.add(name)
+                return super().__getattribute__(name)
+
+        object.__setattr__(flags, "__class__", Watched)
+        return numbers[:2], tf.cast(numbers[2], tf.int32), flags
+
+    def refuse_ignored_flags(self) -> None:
+        """Once it is traced. A user's algorithm inherits flags that its loss may have no use for."""
+        if ignored := [name for name in self.flags.for_the_loss if name not in self._flags_read]:
+            raise UsageError(
+                f"--{ignored[0]} would be ignored: the loss of {self.algorithm.name} never reads it. Remove it."
+            )
 
     def arrays(self, batch: tuple) -> list[np.ndarray]:
         """Each argument costs time, so the empty ones are not passed."""
@@ -92,6 +109,7 @@ class CompiledGradient(Traced):
         specs, flags = specs_like(*example), self.flags
         self._compiled = Compiled(self._trace, specs, networks.large, xla, flags.eager, flags.may_be_brief)
         if not self.flags.eager:  # A breakpoint should meet real data first.
+            self.refuse_ignored_flags()
             self._compiled(*example)
 
     def __call__(self, snapshot: Snapshot, batch: tuple) -> Gradient:
@@ -109,5 +127,7 @@ class CompiledGradient(Traced):
         local = LocalNetworks(self.networks, weights, scaling, returns, learning=True, seed=seed)
         if self.algorithm.target:
             local.target = LocalNetworks(self.networks, next(rest), scaling, next(rest), learning=True)
-        learned = self.algorithm.gradient(flags, local, self.batch(rest))
+        batch = self.batch(rest)
+        local.live = getattr(batch, "live", None)
+        learned = self.algorithm.gradient(flags, local, batch)
         return [learned.gradient, tf.concat([self.figures(local, learned), learned.errors], 0)]

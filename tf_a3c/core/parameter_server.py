@@ -36,7 +36,7 @@ class ParameterServer:
         self._observation_moments, self._return_moments = Moments(0, zeros, zeros), Moments(0, 0.0, 0.0)
         self._observation_scaling = moments.observation_scaling(self._observation_moments, self._observations)
         self._believed_reward = BelievedReward()
-        self._sample = bool(self._config.eval_sample)
+        self._sample = bool(self._config.eval_sample or self._config.eval_epsilon)
         self._target_rule = algorithm.target(self._config) if algorithm.target else None
         self._target: list[np.ndarray] | None = None
         self._actor_scale = 1.0  # The share of its rate that --max_kl leaves the actor.
@@ -147,7 +147,7 @@ class ParameterServer:
         self.progress.set_state(state["ledger"])
         self._target, self._actor_scale = state["target"], state.get("actor_scale", 1.0)
         self._believed_reward = BelievedReward(**state.get("believed_reward", {}))
-        if self._config.eval_sample is None:
+        if self._config.eval_sample is None and not self.networks.gives_action_values:
             self._sample = state.get("sample", False)
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 

@@ -32,6 +32,7 @@ class CompiledUpdates(Traced):
         xla = self.suits_xla(rows.shape[2], _MOST_PRODUCTS_FOR_XLA)
         self._compiled = Compiled(self._trace, specs, networks.large, xla, self.flags.eager, loops=True)
         if not self.flags.eager:
+            self.refuse_ignored_flags()
             with optimizer.untouched(), quietly():  # oneDNN logs an error for each type that it leaves to Eigen.
                 self._compiled(*example)
 

@@ -1,5 +1,6 @@
 """What the workers of one process share: compiled functions, their turns, and the way to open environments."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -30,7 +31,11 @@ class WorkerFactory:
         self.config, self.task = networks.config, networks.task
         self.open_envs = functools.partial(placement.open_envs, self.config, make_env, self.task, remote)
         self.open_eval_envs = functools.partial(
-            placement.open_envs, self.config, make_eval_env or make_env, self.task, remote
+            placement.open_envs,
+            self.config,
+            make_eval_env or make_env,
+            dataclasses.replace(self.task, hindsight=False),
+            remote,
         )
         # With minibatches, gradients are taken on the server.
         self.gradient = None if algorithm.minibatches else CompiledGradient(algorithm, networks)

@@ -132,11 +132,15 @@ def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, step_seconds: float)
     return TaskTraits(
         task.actions.continuous_dims, len(task.actions.discrete_dims), task.observations.images, make_env.atari, slow,
         time_limit(env), wants_processes=env.metadata.get("runtime") == "processes",
-        goals=bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward"),
+        goals=_has_goals(env, task),
         pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
         rows=task.grouping.rows if task.grouping else 1,
         worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
     )  # fmt: skip
+
+
+def _has_goals(env: gym.Env, task: Task) -> bool:
+    return bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward")
 
 
 def step_seconds(seen: list[trials.Seen]) -> float:
@@ -149,7 +153,8 @@ def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
     task, warnings, seen = task_of(env), [], []
     rows = task.grouping.rows if task.grouping else 1
     budget = asked.max_steps // rows if asked.max_steps else math.inf  # In calls of `step`.
-    for step in trials.steps_of(trials.wander(env, task, int(min(steps, max(1, budget // 10))))):
+    log = goals.GoalLog(env) if _has_goals(env, task) else None
+    for step in trials.steps_of(trials.wander(log or env, task, int(min(steps, max(1, budget // 10))))):
         seen.append(step)
         spent = sum(it.seconds or 0.0 for it in seen[_WARMING_STEPS:])
         if len(seen) >= _WARMING_STEPS + 3 and spent > _ENOUGH_SECONDS and not asked.deterministic:
@@ -160,6 +165,7 @@ def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
             warnings.append(f"the environment {trials.IGNORES_SEED}")
     warnings += filter(None, (frames.erasure(env), left_out(env)))
     traits, taken = traits_of(env, make_env, task, step_seconds(seen)), len(seen)
+    traits = dataclasses.replace(traits, pays_otherwise=bool(log and log.pays_otherwise()))
     if steps and asked.preprocessing >= 3 and not asked.init_from:
         task, more = _with_scales(env, task, asked, seen, budget, traits)
         taken += more

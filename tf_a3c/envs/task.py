@@ -31,6 +31,7 @@ class Task:
     actions: ActionLayout
     grouping: Grouping | None = None
     reward_offset: RewardOffset | None = None
+    hindsight: bool = False  # Its environments keep what it takes to relabel an episode.
 
     def laid_out(
         self, preprocessing: int, action_scale: float | None, like: tuple[gym.Space, gym.Space] | None = None

@@ -12,6 +12,7 @@ import numpy as np
 
 from tf_a3c.envs import infos, results
 from tf_a3c.envs.actions import MaskError
+from tf_a3c.envs.goals import GoalLog
 from tf_a3c.envs.groups import Group
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Task
@@ -139,7 +140,7 @@ class LocalVectorEnv:
             _owners[id(env.unwrapped)] = self
         if isinstance(env, Group):  # It encodes and decodes for itself.
             env.task = self._task
-        self._envs.append(env)
+        self._envs.append(GoalLog(env) if self._task.hindsight else env)
 
     def _step(self, envs: list[gym.Env], actions: np.ndarray) -> Steps:
         layout, action_layout = self._task.observations, self._task.actions

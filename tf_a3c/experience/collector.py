@@ -59,7 +59,7 @@ class Collector:
         self._saved: CollectorState | None = None
         self._failure: EnvFailure | None = None
         self._warnings: list[tuple[str, str]] = []  # For the next report.
-        self._warns_of_last = worker == 0  # Every worker would say the same.
+        self._warned: set[str] = set()
         # Where each environment stands.
         self._observations = np.zeros((size, *task.observations.shape), task.observations.dtype)
         self._masks = np.ones((size, task.actions.num_logits), bool)
@@ -87,7 +87,9 @@ class Collector:
             if not self._playing:
                 self._start(snapshot.last_call)
             self._make_calls(snapshot.last_call)
-            return self._roll_out(report), report
+            rollout = self._roll_out(report)
+            report.warnings, self._warnings = report.warnings + self._warnings, []
+            return rollout, report
         except EnvFailure as failure:
             self._failure, step = None, snapshot.steps + report.steps
             report.warnings.append(self._restarts.after(failure, f"worker {self._worker}", step))
@@ -102,6 +104,12 @@ class Collector:
             error = RunError(f"worker {self._worker}: the environment {failure.cause}.")
             error.add_note(failure.details)
             raise error from None
+
+    def warn_once(self, topic: str, line: str) -> None:
+        """Every worker would say the same, so only the first does."""
+        if self._worker == 0 and topic not in self._warned:
+            self._warned.add(topic)
+            self._warnings.append((line, ""))
 
     def close(self) -> None:
         envs, self._envs, self._playing, self._last_call = self._envs, None, False, 0
@@ -183,7 +191,9 @@ class Collector:
             samples = samples.reshape(-1, *self._task.observations.shape)
             if self._task.observations.is_large:
                 samples = moments.representative(samples, self._snapshot.observation_scaling, self._size)
-            if config.her and (found := goals.find(self._task.observations)):  # The networks will see these too.
+            if self._task.hindsight and (
+                found := goals.find(self._task.observations)
+            ):  # The networks will see these too.
                 samples = np.concatenate([samples, samples])
                 samples[: len(samples) // 2, found.desired] = samples[: len(samples) // 2, found.achieved]
             report.observations = samples
@@ -209,9 +219,8 @@ class Collector:
         return self._config.learning_rewards(rewards)
 
     def _end_episodes(self, steps: Steps, report: Report, cut: Container[int]) -> None:
-        if steps.warning and self._warns_of_last:
-            self._warns_of_last = False
-            report.warnings.append((steps.warning, ""))
+        if steps.warning:
+            self.warn_once("last observation", steps.warning)
         # The rollout keeps the old arrays, which hold the true last observations.
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():

@@ -38,7 +38,7 @@ def replay_defaults(flags: ReplayFlags, traits: TaskTraits) -> Settings:
     if flags.prioritized and flags.priority_kind == "rank":
         values.update(priority_alpha=0.7, priority_beta=0.5)
     if flags.her:
-        values.update(n_step=1, gamma=0.95)
+        values.update(n_step=1, gamma=round(min(max(1 - 3 / (traits.time_limit or 1), 0.95), 0.99), 4))
     if traits.images:
         return values | {"t_max": 4, "batch_size": 32, "warmup_steps": 10_000, "actor_lr": 1e-4}
     values.update(max_steps=100_000, hidden_sizes=(128, 128), momentum=0.9, eval_episodes=10, eval_share=1)

@@ -29,6 +29,7 @@ class LocalNetworks:
         self._trainable = {part: weights for part, weights in self._parts.items() if part != STATE}
         self.weights = list(itertools.chain(*self._trainable.values()))  # What a tape should watch.
         self._seed = seed
+        self.live: Tensor | None = None  # [T, B], of a rollout that has idle rows. No gradient comes from those.
         self._training_pass: own_network.Pass | None = None
 
     def features(self, observations: Tensor, recurrent_state: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,7 +66,7 @@ class LocalNetworks:
         outputs = self._run("actor", parts["actor"], features)
         if not parts["spread"]:
             return outputs
-        return tf.concat([outputs, tf.zeros_like(outputs[..., :1]) + parts["spread"][0]], axis=-1)
+        return tf.concat([outputs, self._if_live(tf.zeros_like(outputs[..., :1]) + parts["spread"][0])], axis=-1)
 
     def policy(self, features: Tensor, masks: Tensor, noise: Tensor | None = None) -> Distribution:
         """π(·|s), for an actor that gives logits, means and spreads."""
@@ -144,10 +145,23 @@ class LocalNetworks:
         model = self._networks.models[head]
         if len(features.shape) == 2:
             return model.stateless_call(weights, [], features)[0]
-        return _unfold(model.stateless_call(weights, [], _fold(features))[0], features.shape[0])
+        return self._if_live(_unfold(model.stateless_call(weights, [], _fold(features))[0], features.shape[0]))
+
+    def _if_live(self, outputs: Tensor) -> Tensor:
+        if self.live is None or outputs.shape[:-1] != self.live.shape:
+            return outputs
+        return tf.where(self.live[..., None], outputs, tf.stop_gradient(outputs))
 
     def next_features(self, rollout: Rollout, features: Tensor, recurrent_states: Tensor) -> Tensor:
-        """Each next observation is read with the recurrent state of its own episode, even where that was cut."""
+        """Each next observation is read with the recurrent state of its own episode, even where that was cut.
+
+        There it gets the state from before the last step. A memory one step older is never trained, so if episodes
+        are short its value would run away.
+        """
+        if self._networks.lstm:
+            before = tf.concat([rollout.recurrent_state[None], recurrent_states[:-1]], axis=0)
+            before = tf.where(rollout.starts[..., None], 0.0, before)
+            recurrent_states = tf.where(rollout.truncated[..., None], before, recurrent_states)
         if not self._networks.large:
             following = self.features(_fold(rollout.next_observations), _fold(recurrent_states))[0]
             return _unfold(following, features.shape[0])

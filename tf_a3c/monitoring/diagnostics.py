@@ -74,8 +74,7 @@ class Diagnostics:
                     "the goal, allow longer episodes, or start from the flags of --preset=mountain_car."
                 ),
             )
-        if "entropy" not in means:
-            return
+        means = collections.defaultdict(lambda: math.nan, means)  # What an algorithm does not log raises no warning.
         if not self._poor_updates and len(self._recent) == _EPISODES and means["explained_variance"] > 0.5:
             self._critic_has_helped = True
         if self._poor_updates < min(self._updates / 4, 2 * _PATIENCE):

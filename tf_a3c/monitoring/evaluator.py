@@ -1,8 +1,10 @@
-"""Scores snapshots on environments of its own while training goes on, and keeps the best."""
+"""Scores snapshots on environments of its own while training goes on. It finds the best, and how that should act."""
 
+import contextlib
 import dataclasses
+import itertools
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,12 +13,18 @@ from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.vector import EnvFailure, VectorEnv
 from tf_a3c.experience.records import Report, Snapshot
+from tf_a3c.models.choosing import SAMPLERS
 from tf_a3c.monitoring.scoring import Scores, score, score_group
+from tf_a3c.monitoring.selection import Candidate, better
 from tf_a3c.runtimes.stop import Stop
 
 CONFIRMING_EPISODES = 50
 MOST_ENVIRONMENTS = 25
 _MOST_OWED = 5  # In evaluations.
+_BOTH_WAYS_EVERY = 3  # Evaluations.
+_MOST_REPORTED = 20  # In evaluations.
+# In units of --eval_share: the steps of the curve, of that with its close calls, and of those with the last choice.
+_CURVE, _DURING, _IN_ALL = 0.7, 0.9, 1.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,25 +32,35 @@ class Scored:
     snapshot: Snapshot
     seconds: float
     scores: Scores
-    confirmed: bool  # It met the target on fresh episodes too.
+    best: Snapshot  # Of the run so far.
+    best_return: float
     inherited: bool = False  # It was the best on the task that the run had before it was resumed.
+
+
+class _Stopped(Exception):
+    """The run ended in mid-episode."""
 
 
 class Evaluator:
     def __init__(
         self, factory: WorkerFactory, server: ParameterServer, stop: Stop, best: Snapshot | None, same_task: bool
     ) -> None:
-        """`best` is a resumed run's. If the task has changed, it is scored before any other snapshot."""
-        self._inherited = None if same_task else best
+        """`best` is a resumed run's. It is scored again before any other snapshot."""
+        self._resumed_best, self._same_task = best, same_task
         self._factory, self._config, self._server, self._stop = factory, factory.config, server, stop
         self.finished: queue.SimpleQueue[Scored] = queue.SimpleQueue()
         self.cancelled = self.playing = False
+        self._stopping: Callable[[], bool] = stop.is_set
         self._envs: VectorEnv | None = None
-        self._restarts, self._version = Restarts(self._config.max_restarts), -1
+        self._restarts = Restarts(self._config.max_restarts)
+        self._best: Candidate | None = None
+        self._evaluations, self._fresh_seeds = itertools.count(1), itertools.count()
+        self._first_step, self._spent = server.pull().steps, 0
         self._owed = 0  # Steps of failed confirmations that have not yet been made up for by waiting.
         config = self._config
+        self._may_choose = config.eval_sample is None and server.networks.distribution in SAMPLERS
         self._size = min(config.eval_episodes, MOST_ENVIRONMENTS) if config.envs_per_worker > 1 else 1
-        self._due_at = server.pull().steps + config.workers * config.envs_per_worker * config.t_max
+        self._due_at = self._first_step + config.workers * config.envs_per_worker * config.t_max
 
     def run(self, keep_pace: Callable[[], None]) -> None:
         """The evaluator's thread."""
@@ -51,15 +69,18 @@ class Evaluator:
             self.evaluate_if_due()
 
     def evaluate_if_due(self) -> None:
-        self._score_inherited(self._stop.is_set)
-        snapshot = self._server.pull()
-        if snapshot.steps >= self._due_at:
-            self._evaluate(snapshot, self._stop.is_set)
+        with self._recovering():
+            self._score_resumed_best()
+            if (snapshot := self._server.pull()).steps >= self._due_at:
+                self._evaluate(snapshot)
 
     def evaluate_last(self) -> None:
-        self._score_inherited(lambda: self.cancelled)
-        if self._server.pull().version != self._version:
-            self._evaluate(self._server.pull(), lambda: self.cancelled)
+        """The last policy, acting either way, against the best so far."""
+        self._stopping = lambda: self.cancelled
+        while not self.cancelled:
+            with self._recovering():
+                self._score_resumed_best()
+                return self._choose_last(self._server.pull())
 
     def close(self) -> None:
         envs, self._envs = self._envs, None
@@ -70,60 +91,105 @@ class Evaluator:
         if envs := self._envs:
             envs.abort()
 
-    def _score_inherited(self, stopping: Callable[[], bool]) -> None:
-        while (snapshot := self._inherited) and not stopping():
-            try:
-                if scores := self._score(snapshot, [self._config.seed, 1], self._config.eval_episodes, stopping):
-                    self.finished.put(Scored(snapshot, self._server.progress.seconds, scores, False, inherited=True))
-                    self._inherited = None
-            except EnvFailure as failure:
-                self._recover(failure, snapshot)
+    def _score_resumed_best(self) -> None:
+        if snapshot := self._resumed_best:
+            if not self._may_choose:
+                snapshot = snapshot._replace(sample=self._server.pull().sample)
+            self._best, self._resumed_best = self._candidate(snapshot), None
+            if not self._same_task:
+                self._tell(self._best, self._server.progress.seconds, inherited=True)
 
-    def _evaluate(self, snapshot: Snapshot, stopping: Callable[[], bool]) -> None:
-        config, seconds = self._config, self._server.progress.seconds
-        try:
-            # Always the same starts, so that two snapshots differ by their weights and not by luck.
-            scores = self._score(snapshot, [config.seed, 1], config.eval_episodes, stopping)
-            if scores is None:
-                return
-            steps, confirmed, target = scores.steps, False, config.target_return
-            # Those starts may be lucky or unlucky, so near the target only fresh ones decide.
-            if target is not None and scores.mean + scores.standard_error >= target and not self._stop.is_set():
-                episodes = max(CONFIRMING_EPISODES, config.eval_episodes)
-                fresh = self._score(snapshot, [config.seed, 2, snapshot.version], episodes, stopping)
-                self._owed += fresh.steps if fresh else 0
-                if fresh and fresh.mean >= target:
-                    scores, confirmed = fresh, True
-        except EnvFailure as failure:
-            self._recover(failure, snapshot)
-            return
+    def _evaluate(self, snapshot: Snapshot) -> None:
+        seconds, target = self._server.progress.seconds, self._config.target_return
+        ways = self._ways(snapshot, both=next(self._evaluations) % _BOTH_WAYS_EVERY == 0)
+        newest, steps = self._better_way(ways, self._left(_DURING)), sum(way.scores.steps for way in ways)
+        # Its starts may be lucky or unlucky, so near the target only fresh ones decide.
+        if target is not None and newest.scores.mean + newest.scores.standard_error >= target:
+            (fresh,) = self._play_fresh([newest], max(CONFIRMING_EPISODES, self._config.eval_episodes))
+            self._owed += fresh.steps
+            if fresh.mean >= target:
+                self._best = Candidate(newest.snapshot, fresh)
+                self._tell(self._best, seconds)
+                return self._stop.request("target_return")
+        # A tie goes to the later policy, which has had more training.
+        self._best = better(newest, self._best, self._play_fresh, self._left(_DURING)) if self._best else newest
         # A near miss is the worst time for a long wait, so a few are paid off in instalments.
         repaid = min(self._owed, max(steps // 4, self._owed - _MOST_OWED * steps))
         self._owed -= repaid
-        self._version, self._due_at = snapshot.version, snapshot.steps + int((steps + repaid) / config.eval_share)
-        self.finished.put(Scored(snapshot, seconds, scores, confirmed))
-        if confirmed:
-            self._stop.request("target_return")
+        share = self._config.eval_share * (_CURVE if target is None else 1)
+        self._due_at = snapshot.steps + int((steps + repaid) / share)
+        self._tell(newest, seconds)
 
-    def _score(self, snapshot: Snapshot, seed: list[int], episodes: int, stopping: Callable[[], bool]) -> Scores | None:
+    def _choose_last(self, snapshot: Snapshot) -> None:
+        seconds, ways = self._server.progress.seconds, self._ways(snapshot, both=True)
+        last = self._better_way(ways, self._left(_IN_ALL) / 2)
+        best = better(last, self._best, self._play_fresh, self._left(_IN_ALL) * 2 / 3) if self._best else last
+        # The episodes that chose a policy flatter it. The last one, acting greedily, would have been taken anyway.
+        batches = min(
+            int(self._left(_IN_ALL) // best.scores.steps), _MOST_REPORTED if best.scores.standard_error else 1
+        )
+        if batches > 0 or best is not ways[0]:
+            best.fresh_returns = self._play_fresh([best], max(1, batches) * self._config.eval_episodes)[0].returns
+        self._best = best
+        self._tell(last, seconds)
+
+    def _ways(self, snapshot: Snapshot, both: bool) -> list[Candidate]:
+        """It acts the way that has done better so far; or greedily, and by drawing."""
+        samples = (False, True) if both and self._may_choose else (snapshot.sample,)
+        return [self._candidate(snapshot._replace(sample=sample)) for sample in samples]
+
+    def _better_way(self, ways: list[Candidate], steps: float) -> Candidate:
+        found = better(ways[0], ways[1], self._play_fresh, steps) if ways[1:] else ways[0]
+        self._server.prefer(found.snapshot.sample)
+        return found
+
+    def _left(self, share: float) -> float:
+        return share * self._config.eval_share * (self._server.pull().steps - self._first_step) - self._spent
+
+    def _tell(self, scored: Candidate, seconds: float, inherited: bool = False) -> None:
+        assert self._best
+        best = self._best.snapshot, self._best.mean_return
+        self.finished.put(Scored(scored.snapshot, seconds, scored.scores, *best, inherited))
+
+    def _candidate(self, snapshot: Snapshot) -> Candidate:
+        """Always from the same starts, so that two snapshots differ by their weights and not by luck."""
+        return Candidate(snapshot, self._score(snapshot, [self._config.seed, 1], self._config.eval_episodes))
+
+    def _play_fresh(self, candidates: Sequence[Candidate], episodes: int) -> list[Scores]:
+        seed = [self._config.seed, 2, self._first_step, next(self._fresh_seeds)]
+        return [self._score(candidate.snapshot, seed, episodes) for candidate in candidates]
+
+    def _score(self, snapshot: Snapshot, seed: list[int], episodes: int) -> Scores:
         factory, config, rng = self._factory, self._config, np.random.default_rng(seed)
         if self._envs is None:
             first = config.workers * config.envs_per_worker
             self._envs = factory.open_eval_envs(range(first, first + (1 if factory.task.grouping else self._size)))
-        policy = factory.scoring_policy(rng, config.eval_sample)
+        policy = factory.scoring_policy(rng, snapshot.sample)
         policy.sync(snapshot)
-        seeds = rng.integers(2**31, size=episodes).tolist()
+        seeds, stopping = rng.integers(2**31, size=episodes).tolist(), self._stopping
         # In one turn: spread over many, it would cost as much, and its result would come later.
         with factory.turns.turn() as renew:
             factory.turns.learned()
             self.playing = True
             try:
                 if factory.task.grouping:
-                    return score_group(self._envs, policy, factory.task.grouping, seeds, config, renew, stopping)
-                return score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)
+                    scores = score_group(self._envs, policy, factory.task.grouping, seeds, config, renew, stopping)
+                else:
+                    scores = score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)
             finally:
                 self.playing = False
+        if scores is None:
+            raise _Stopped
+        self._spent += scores.steps
+        return scores
 
-    def _recover(self, failure: EnvFailure, snapshot: Snapshot) -> None:
-        self._server.push(None, Report(-1, warnings=[self._restarts.after(failure, "evaluation", snapshot.steps)]))
-        self.close()  # Only if the run goes on. One that ends is saved first.
+    @contextlib.contextmanager
+    def _recovering(self) -> Iterator[None]:
+        try:
+            yield
+        except _Stopped:
+            pass
+        except EnvFailure as failure:
+            warning = self._restarts.after(failure, "evaluation", self._server.pull().steps)
+            self._server.push(None, Report(-1, warnings=[warning]))
+            self.close()  # Only if the run goes on. One that ends is saved first.

@@ -91,9 +91,7 @@ class Recorder:
     def record_evaluation(self, scored: Scored) -> Evaluation:
         scores, steps = scored.scores, scored.snapshot.steps
         self._eval_return = scores.mean
-        # A tie goes to the later policy, which has had more training.
-        if scored.confirmed or self.best_return is None or scores.mean >= self.best_return:
-            self.best, self.best_return = scored.snapshot, scores.mean
+        self.best, self.best_return = scored.best, scored.best_return
         best_episode, means = max(scores.returns), infos.means(scores.infos, self._info_keys)
         self.success_rate = infos.success_rate([infos.success(info) for info in scores.infos])
         self.info_means = {key: means[key] for key in self._info_keys if key in means}

@@ -15,10 +15,14 @@ from tf_a3c.experience.collector import Behaviour
 
 @dataclasses.dataclass
 class Scores:
-    returns: list[float] = dataclasses.field(default_factory=list)
-    infos: list[Info] = dataclasses.field(default_factory=list)  # The last of each episode; empty if it was cut.
+    returns: list[float]  # In the order of their seeds, so that two policies' can be compared in pairs.
+    infos: list[Info]  # The last of each episode; empty if it was cut.
     steps: int = 0
     cut: int = 0  # Episodes that were stopped for being too long or stuck.
+
+    @classmethod
+    def blank(cls, episodes: int) -> "Scores":
+        return cls([0.0] * episodes, [{}] * episodes)
 
     @property
     def mean(self) -> float:
@@ -34,14 +38,14 @@ def score(
     on_step: Callable[[], None], stopping: Callable[[], bool],
 ) -> Scores | None:  # fmt: skip
     """One episode for each seed, however long; taking the first to finish would favour short ones."""
-    scores = Scores()
+    scores = Scores.blank(len(seeds))
     for first in range(0, len(seeds), size):
         episodes = _Episodes(envs, policy, task, seeds[first : first + size], config)
         while episodes.playing:
             if stopping():
                 return None
             on_step()
-            episodes.step(scores)
+            episodes.step(scores, first)
     return scores
 
 
@@ -50,7 +54,7 @@ def score_group(
     on_step: Callable[[], None], stopping: Callable[[], bool],
 ) -> Scores | None:  # fmt: skip
     """The same with one group. After each reset, only the first episode of each of its environments counts."""
-    scores, units = Scores(), 1 if grouping.agents else grouping.rows
+    scores, units = Scores.blank(len(seeds)), 1 if grouping.agents else grouping.rows
     for first in range(0, len(seeds), units):
         standing, playing = envs.call(groups.reset, [seeds[first]]), set(range(min(units, len(seeds) - first)))
         state, totals = np.zeros((grouping.rows, policy.recurrent_size), np.float32), np.zeros(grouping.rows)
@@ -62,12 +66,13 @@ def score_group(
             actions, _, state = policy.act(standing.observations, standing.masks, state)
             moves, standing, finished = envs.call(groups.step, actions)
             scores.steps, totals = scores.steps + int(moves.live.sum()), totals + moves.rewards
-            scores.returns += [episode.total_reward for episode in finished if episode.unit in playing]
-            scores.infos += [episode.info for episode in finished if episode.unit in playing]
+            for unit, _, total, info in finished:
+                if unit in playing:
+                    scores.returns[first + unit], scores.infos[first + unit] = total, info
             if not (playing := playing - {episode.unit for episode in finished}):
                 break
-        scores.returns += [float(totals.mean() if grouping.agents else totals[unit]) for unit in playing]
-        scores.infos += [{}] * len(playing)
+        for unit in playing:
+            scores.returns[first + unit] = float(totals.mean() if grouping.agents else totals[unit])
         scores.cut += len(playing)
     return scores
 
@@ -87,7 +92,8 @@ class _Episodes:
         self._totals, self._repeats = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._length = 0
 
-    def step(self, scores: Scores) -> None:
+    def step(self, scores: Scores, first: int) -> None:
+        """`first` is the place in `scores` of environment 0."""
         actions, _, self._recurrent_state = self._policy.act(self._observations, self._masks, self._recurrent_state)
         steps = self._envs.step(actions, self.playing)
         self._observations, self._masks = steps.observations, steps.masks
@@ -101,8 +107,9 @@ class _Episodes:
             self._actions = actions
             over |= self._repeats >= self._config.eval_stuck_steps
         if over.any():
-            scores.returns += self._totals[over].tolist()
-            scores.infos += [steps.last_infos.get(row, {}) for row in np.flatnonzero(over).tolist()]
+            for row in np.flatnonzero(over).tolist():
+                place = first + self.playing[row]
+                scores.returns[place], scores.infos[place] = float(self._totals[row]), steps.last_infos.get(row, {})
             scores.cut += int((over & ~ended).sum())
             self._keep(~over)
 

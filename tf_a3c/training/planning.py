@@ -103,6 +103,7 @@ def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_
     )
     if task.reward_offset and (config.reward_shift or config.clip_rewards or config.gamma == 1):
         task = dataclasses.replace(task, reward_offset=None)
+    task = dataclasses.replace(task, hindsight=config.her)
     notes += [] if checkpoint else _notes_on_scales(task, given)
     if config.network in _NETWORKS[1:] and not traits.images:
         raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
