@@ -34,28 +34,28 @@ class Agents(groups.Group):
 
     def reset_rows(self, seed: int | None) -> Standing:
         self._begin(seed)
-        return self._standing(set(self.env.agents))
+        return self._standing(set(self._agents))
 
     def step_rows(self, actions: np.ndarray) -> groups.Stepped:
         decoded, size = self.task.actions.decode(actions), len(self._names)
         acting, rewards, terminations, truncations = self._move(
-            {name: decoded[self._row[name]] for name in self.env.agents}
+            {name: decoded[self._row[name]] for name in self._agents}
         )
         moves = Moves(*self._blank(), np.zeros(size), *np.zeros((3, size), bool))
         for name in acting:
             row, truncated = self._row[name], bool(truncations.get(name))
             # One that is gone without a word has left for good.
-            terminated = bool(terminations.get(name)) or not (truncated or name in self.env.agents)
+            terminated = bool(terminations.get(name)) or not (truncated or name in self._agents)
             moves.rewards[row], moves.live[row] = rewards.get(name, 0.0), True
             moves.terminated[row], moves.truncated[row] = terminated, truncated
             if name in self._observations or not terminated:
                 moves.observations[row], moves.masks[row] = self._read(name, terminated or truncated, terminated)
         groups.require_finite_rewards(moves.rewards)
-        if not self.env.agents:
+        if not self._agents:
             finished = Finished(0, self._length, self.mean_return, self.last_info)
             return moves, self.reset_rows(None), [finished]
         going_on = {name for name in acting if not (terminations.get(name) or truncations.get(name))}
-        return moves, self._standing(set(self.env.agents) - going_on, moves), []
+        return moves, self._standing(set(self._agents) - going_on, moves), []
 
     def play(
         self, seed: int, act: Callable[[str, object, object], object], show: Callable[[], None], longest: int
@@ -63,10 +63,10 @@ class Agents(groups.Group):
         """One episode by `act(agent, observation, mask)`: its return, its length, and whether it ended by itself."""
         self._begin(seed)
         show()
-        while self.env.agents and self._length < longest:
-            self._move({name: act(name, *self._seen(name)) for name in self.env.agents})
+        while self._agents and self._length < longest:
+            self._move({name: act(name, *self._seen(name)) for name in self._agents})
             show()
-        return self.mean_return, self._length, not self.env.agents
+        return self.mean_return, self._length, not self._agents
 
     @property
     def mean_return(self) -> float:
@@ -79,21 +79,21 @@ class Agents(groups.Group):
 
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
         self._begin(seed)
-        self._shown = self.env.agents[0]
+        self._shown = self._agents[0]
         observation, mask = self._seen(self._shown)
         return observation, {"action_mask": mask}
 
     def step(self, action: object) -> Any:
         """The other agents take any action that is allowed."""
         layout, name, before = self.task.actions, self._shown, self._seen(self._shown)
-        others = {other: layout.first_allowed(self._allowed(self._seen(other)[1], False)) for other in self.env.agents}
+        others = {other: layout.first_allowed(self._allowed(self._seen(other)[1], False)) for other in self._agents}
         _, rewards, _, truncations = self._move(others | {name: action})
         observation, mask = self._seen(name) if name in self._observations else before
         truncated = bool(truncations.get(name))
         return (
             observation,
             rewards.get(name, 0.0),
-            name not in self.env.agents and not truncated,
+            name not in self._agents and not truncated,
             truncated,
             {"action_mask": mask},
         )
@@ -103,7 +103,8 @@ class Agents(groups.Group):
 
     def _begin(self, seed: int | None) -> None:
         self._observations, self._infos = self.env.reset(seed=seed)
-        self._length, self._totals = 0, dict.fromkeys(self.env.agents, 0.0)
+        self._agents, self._gone = list(self.env.agents), set[str]()
+        self._length, self._totals = 0, dict.fromkeys(self._agents, 0.0)
         self._last_infos: dict[str, Any] = {}
 
     def _move(
@@ -112,6 +113,10 @@ class Agents(groups.Group):
         acting = list(actions)
         self._observations, rewards, terminations, truncations, self._infos = self.env.step(actions)
         self._length += 1
+        # Not every world takes an agent off its list when that agent's episode ends.
+        ended = {name for name in acting if terminations.get(name) or truncations.get(name)}
+        self._gone = (self._gone | ended) & set(self.env.agents)
+        self._agents = [name for name in self.env.agents if name not in self._gone]
         for name in acting:
             self._totals[name] = self._totals.get(name, 0.0) + float(rewards.get(name, 0.0))
             self._last_infos[name] = self._infos.get(name) or {}

@@ -11,6 +11,9 @@ from tf_a3c.envs import adapters, groups, infos, results
 from tf_a3c.envs.groups import Finished, Moves, Standing
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Grouping
+from tf_a3c.errors import UsageError
+
+_DECLARE = 'Set metadata["autoreset_mode"] to the gymnasium.vector.AutoresetMode that it follows'
 
 
 class Vector(groups.Group):
@@ -18,7 +21,9 @@ class Vector(groups.Group):
         super().__init__(env, env.single_observation_space, env.single_action_space)
         self.grouping, self._size, inner = Grouping(env.num_envs, agents=False), env.num_envs, env.unwrapped
         # Some share one `metadata` among all instances, so the attribute is the better witness.
-        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        if mode is None:
+            raise UsageError(f"the vector does not say when it restarts a row. {_DECLARE}.")
         self._mode = AutoresetMode(mode)
         self._max_episode_steps = getattr(inner, "max_episode_steps", None) or getattr(
             env.spec, "max_episode_steps", None
@@ -37,6 +42,8 @@ class Vector(groups.Group):
             self._batched(self.task.actions.decode(actions))
         )
         live = ~self._resetting
+        if np.ravel(rewards)[self._resetting].any():
+            raise results.BadResult(f"a reward in a step that should only have restarted its row. {_DECLARE}")
         rewards = groups.require_finite_rewards(np.where(live, np.ravel(rewards), 0.0))
         terminated, truncated = (np.ravel(flags).astype(bool) & live for flags in (terminated, truncated))
         ended, nowhere = terminated | truncated, np.zeros_like(live)

@@ -125,8 +125,23 @@ def time_limit(env: gym.Env) -> int | None:
     return min((limit for limit in limits if limit), default=None)
 
 
+def refuse_running_normalisers(env: gym.Env) -> None:
+    """Each instance would have statistics of its own, so evaluation, `play` and a resume would see other numbers."""
+    for layer in _layers(env):
+        if {"obs_rms", "return_rms"} & set(vars(layer)) and getattr(layer, "update_running_mean", True):
+            raise UsageError(
+                f"the environment has a {type(layer).__name__}, whose statistics would not be saved. "
+                "tf_a3c normalises observations and returns by itself, so remove that wrapper."
+            )
+
+
 def _layers(env: gym.Env) -> list[gym.Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    wraps = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | Vector)
+    return (
+        [env, *_layers(env.env)]
+        if wraps
+        else [env, *(_layers(env.envs[0]) if isinstance(env, gym.vector.SyncVectorEnv) else ())]
+    )  # type: ignore[attr-defined]
 
 
 def _lift_time_limits(env: gym.Env) -> None:

@@ -19,7 +19,7 @@ from tf_a3c.envs import frames, goals, scales, trials
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Parts
 from tf_a3c.envs.groups import Group
-from tf_a3c.envs.making import EnvMaker, time_limit
+from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers, time_limit
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.task import Task
@@ -151,10 +151,12 @@ def step_seconds(seen: list[trials.Seen]) -> float:
 
 def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
     task, warnings, seen = task_of(env), [], []
+    if steps:  # A run that has begun goes on.
+        refuse_running_normalisers(env)
     rows = task.grouping.rows if task.grouping else 1
     budget = asked.max_steps // rows if asked.max_steps else math.inf  # In calls of `step`.
     log = goals.GoalLog(env) if _has_goals(env, task) else None
-    for step in trials.steps_of(trials.wander(log or env, task, int(min(steps, max(1, budget // 10))))):
+    for step in trials.steps_of(trials.wander(log or env, task, int(min(steps, max(1, budget / 10))))):
         seen.append(step)
         spent = sum(it.seconds or 0.0 for it in seen[_WARMING_STEPS:])
         if len(seen) >= _WARMING_STEPS + 3 and spent > _ENOUGH_SECONDS and not asked.deterministic:
