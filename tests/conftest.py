@@ -1,5 +1,7 @@
 import itertools
 import json
+import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -9,6 +11,9 @@ import tf_a3c
 from tf_a3c.models import backend
 from tf_a3c.training.saver import Saver
 
+# What runs remember as the user's own stays out of the real home. Child processes inherit it.
+_STATE = tempfile.TemporaryDirectory(prefix="tf_a3c-state-")
+os.environ["XDG_STATE_HOME"] = _STATE.name
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 backend.size_thread_pools(1)

@@ -16,10 +16,11 @@ from tf_a3c.config import command, flag_files
 from tf_a3c.config.options import Options, Settings
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
+from tf_a3c.envs import trust
 from tf_a3c.errors import RunError, UsageError, cannot_write
 from tf_a3c.runtimes import ray_cluster
 from tf_a3c.saving import atomic
-from tf_a3c.saving.run_folder import SweepFolder
+from tf_a3c.saving.run_folder import RunFolder, SweepFolder
 from tf_a3c.training import planning
 from tf_a3c.tuning import jobs, searching, settings
 from tf_a3c.tuning.campaign import Campaign
@@ -34,9 +35,11 @@ def _options_for(first: Settings) -> Options:
 
 def _sweep(given: Settings) -> None:
     options = _options_for(given)
-    run_dir, resume = given.pop("run_dir", None), given.pop("resume", False)
+    run_dir, resume, trusted = given.pop("run_dir", None), given.pop("resume", False), given.pop("trust", False)
     if resume and not run_dir:
         raise UsageError("--resume needs to know which sweep. Add --run_dir.")
+    if resume and not trusted:
+        _require_consent(Path(run_dir).expanduser(), given, options)
     with contextlib.ExitStack() as closing:
         folder = closing.enter_context(
             contextlib.closing(SweepFolder(run_dir, f"sweep_{given.get('env', '')}", resume))
@@ -47,8 +50,9 @@ def _sweep(given: Settings) -> None:
             if folder.holds_run
             else {"seeds": 1 if "search" in given else Sweep().seeds} | given
         )
+        flags.pop("trust", None)  # It is for this command's runs, and is never saved.
         sweep = Sweep(**{name: value for name, value in flags.items() if name in OWN_OPTIONS}, options=options)
-        base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS}
+        base = {name: value for name, value in flags.items() if name not in OWN_OPTIONS} | {"trust": trusted}
         on_ray = sweep.jobs_on == "ray"
         runs_need_address = not on_ray and (base.get("runtime") == "ray" or "ray_address" in given)
         address = None if runs_need_address else base.pop("ray_address", None)
@@ -57,7 +61,8 @@ def _sweep(given: Settings) -> None:
             closing.enter_context(ray_cluster.connect(Config(ray_address=address)))
         campaign = Campaign(sweep, base, folder.path, jobs.on_ray if on_ray else jobs.local)
         try:
-            atomic.write_text(saved, flag_files.write(flags))
+            trust.remember(flags, text := flag_files.write(flags))
+            atomic.write_text(saved, text)
             print(f"writing to {folder.path}", flush=True)
             if sweep.search:
                 searching.Search(campaign).run()
@@ -67,6 +72,17 @@ def _sweep(given: Settings) -> None:
                 comparing.compare(campaign)
         except OSError as error:
             raise RunError(cannot_write(folder.path, error)) from None
+
+
+def _require_consent(folder: Path, given: Settings, options: Options) -> None:
+    """For the sweep's flags, and for those of each run that would go on. The sweep gives its runs all of its own."""
+    path = folder / SweepFolder.SETTINGS
+    registry.require_consent(path, given, options)
+    flags = (flag_files.read([("flagfile", str(path))], options) if path.is_file() else {}) | given
+    flags = flags | flags.get("vary", {}) | flags.get("search", {}) | {"trust": False}
+    for run in (*folder.glob("*/seed_*"), *folder.glob("*/*/seed_*")):
+        if not jobs.is_finished(run):
+            registry.require_consent(run / RunFolder.SETTINGS, flags, options)
 
 
 def _with_saved(given: Settings, path: Path, options: Options) -> Settings:

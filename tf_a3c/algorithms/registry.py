@@ -10,6 +10,7 @@ from tf_a3c.config.import_paths import import_module
 from tf_a3c.config.options import Option, Options, Settings, options_of
 from tf_a3c.config.settings import Config
 from tf_a3c.core.algorithm import Algorithm
+from tf_a3c.envs import trust
 from tf_a3c.errors import UsageError
 
 _RECORDS: list[Algorithm] = [a3c.A3C, ppo.PPO, sac.SAC, q1.Q1, sarsa1.SARSA1, qn.QN, dqn.DQN, ddpg.DDPG]
@@ -43,17 +44,33 @@ def find(name: str | Algorithm) -> Algorithm:
 
 
 def options_for(first: Settings) -> Options:
-    """Every flag, given those that are read first. A resumed run's algorithm is named in its folder."""
-    name = first.get("algo")
-    if not name and first.get("resume") and first.get("run_dir"):
-        folder = Path(str(first["run_dir"])).expanduser()
-        saved = [
-            ("flagfile", str(path)) for path in (folder / "config.flags", folder / "sweep.flags") if path.is_file()
-        ]
-        name = next((line.text for line in reversed(flag_files.lines(saved)) if line.name == "algo"), None)
+    """Every flag, given those that are read first."""
+    name = first.get("algo") or saved_algorithm(first)
     if not (isinstance(name, Algorithm) or (isinstance(name, str) and ":" in name)):
         return OPTIONS
     return OPTIONS | options_of(find(name).flags) | {"algo": OPTIONS["algo"]}
+
+
+def saved_algorithm(first: Settings) -> str | None:
+    """The module:NAME in the folder of a run or a sweep that is resumed, if it has one and it may be imported."""
+    if not (first.get("resume") and first.get("run_dir")):
+        return None
+    name = ""
+    for path in (Path(str(first["run_dir"]), file).expanduser() for file in ("config.flags", "sweep.flags")):
+        if not path.is_file():
+            continue
+        lines = flag_files.lines_without_includes(path)
+        if any(it.name in flag_files.INCLUDES or (it.name == "algo" and ":" in str(it.text)) for it in lines):
+            require_consent(path, first, OPTIONS)
+            name = {it.name: str(it.text) for it in flag_files.lines([("flagfile", str(path))])}.get("algo", name)
+    return name if ":" in name else None
+
+
+def require_consent(path: Path, given: Settings, options: Options) -> None:
+    """Refuses a saved flag file that would run code unasked. --algo=auto keeps the saved choice, so it asks nothing."""
+    if path.is_file() and not given.get("trust"):
+        replaced = set(given) - ({"algo"} if given.get("algo") == auto.AUTO else set())
+        trust.require_harmless_flags(path, replaced, options)
 
 
 def resolve(given: Settings, traits: TaskTraits, saved: Settings | None = None) -> tuple[Algorithm, Config]:

@@ -12,7 +12,7 @@ from tf_a3c.errors import UsageError
 # Which flags there are can depend on the algorithm, so a function may choose them by these, which are read first.
 Table = Options | Callable[[Settings], Options]
 _READ_FIRST = {name: Option(None, values.parser(lambda value: value), "") for name in ("algo", "run_dir")}
-_READ_FIRST["resume"] = Option(None, values.switch, "")
+_READ_FIRST |= {name: Option(None, values.switch, "") for name in ("resume", "trust")}
 
 
 def parse(arguments: Sequence[str], table: Table) -> tuple[Settings, list[str]]:
@@ -28,7 +28,8 @@ def parse_keywords(keywords: Mapping[str, object], table: Table) -> Settings:
     """The same for Python keywords, where None means "not given"."""
     present = {name: value for name, value in keywords.items() if value is not None}
     lines = flag_files.lines([(flag, str(present.pop(flag))) for flag in ("preset", "flagfile") if flag in present])
-    options = _choose(table, lines, present)
+    first = {name: parse_value(name, present[name], _READ_FIRST) for name in _READ_FIRST if name in present}
+    options = _choose(table, lines, first)
     return flag_files.parse(lines, options) | {name: parse_value(name, present[name], options) for name in present}
 
 

@@ -56,6 +56,13 @@ def lines(includes: Sequence[tuple[str, str]]) -> list[Line]:
     return reader.lines
 
 
+def lines_without_includes(path: Path) -> list[Line]:
+    """One file's flags, among which --flagfile and --preset are lines like any other, and open nothing."""
+    reader = _Reader(follows=False)
+    reader.read(path, ())
+    return reader.lines
+
+
 def parse(found: Sequence[Line], options: Options) -> Settings:
     settings = {}
     for name, text, place in found:
@@ -90,9 +97,9 @@ class _LocatedError(UsageError):
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, follows: bool = True) -> None:
         self.lines: list[Line] = []
-        self._files_read = 0
+        self._files_read, self._follows = 0, follows
 
     def read(self, path: Path, parents: tuple[Path, ...]) -> None:
         text = _decode(path)
@@ -129,7 +136,7 @@ class _Reader:
         name, value = flag["name"], flag["value"]
         if value and len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             value = value[1:-1]
-        if name in INCLUDES:
+        if name in INCLUDES and self._follows:
             self.read(_locate(name, value or "", path.parent), (*parents, path.resolve()))
             return
         self.lines.append(Line(name, value, place))

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tf_a3c.algorithms import registry
+from tf_a3c.config import flag_files
 from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.config.options import Settings
 from tf_a3c.config.values import as_text
+from tf_a3c.envs import trust
 from tf_a3c.errors import Terminated, UsageError
 from tf_a3c.experience.records import State
 from tf_a3c.monitoring import dispatcher
@@ -62,8 +64,8 @@ def launch(
     from_python: FromPython | None = None,
 ) -> Result:  # fmt: skip
     """`own_process` allows what a library must not do: size TensorFlow's pools, and read the keyboard."""
-    if given.get("resume") and "run_dir" not in given:
-        raise UsageError("--resume needs to know which run. Add --run_dir.")
+    if given.get("resume"):
+        given = _cleared_to_resume(given)
     with contextlib.ExitStack() as closing:
         folder = RunFolder(given.get("run_dir"), as_text(given.get("env", "")), given.get("resume", False))
         closing.callback(folder.close)
@@ -83,6 +85,7 @@ def launch(
             if own_process:  # Nor need later collections walk them, or the one at exit.
                 gc.freeze()
         folder.remove_partial_files()
+        trust.remember(plan.settings, flag_files.write(plan.settings))  # Before it is written, in case of a kill.
         tell = functools.partial(on_progress, folder.path) if on_progress else lambda finished: None
         try:
             summary = _execute_shielded(run, own_process and not plan.config.eager, tell)
@@ -91,6 +94,16 @@ def launch(
                 run.close()
         tell(True)
         return Result(folder.path, summary)
+
+
+def _cleared_to_resume(given: Settings) -> Settings:
+    """Comes before the folder is touched. A saved algorithm that may be imported counts as given from here on."""
+    if "run_dir" not in given:
+        raise UsageError("--resume needs to know which run. Add --run_dir.")
+    saved = Path(given["run_dir"], RunFolder.SETTINGS).expanduser()
+    registry.require_consent(saved, given, registry.options_for(given))
+    name = given.get("algo") or registry.saved_algorithm(given)
+    return given | {"algo": name} if name else given
 
 
 def _execute_shielded(run: "Run", with_console: bool, tell: Callable[[bool], None]) -> State:

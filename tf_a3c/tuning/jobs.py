@@ -15,6 +15,7 @@ import numpy as np
 from tf_a3c.config import flag_files
 from tf_a3c.config.defaults import BUDGETS
 from tf_a3c.config.settings import OPTIONS
+from tf_a3c.envs import trust
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.runtimes.subprocesses import Program, python_running
 from tf_a3c.saving import atomic
@@ -39,7 +40,7 @@ StartJob = Callable[[dict[str, object], Path], Job]
 
 def local(settings: dict[str, object], folder: Path) -> Job:
     """A run that was cut short resumes, and a finished one is only read."""
-    if not _is_finished(folder):
+    if not is_finished(folder):
         (folder / _SCORE).unlink(missing_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
             atomic.write_text(flags := Path(scratch, "run.flags"), flag_files.write(settings))
@@ -63,7 +64,7 @@ def on_ray(settings: dict[str, object], folder: Path) -> Job:
     """Nodes need no shared disk: a run's files are sent back when it ends. One that was cut short starts again."""
     import ray
 
-    if _is_finished(folder):
+    if is_finished(folder):
         yield from local(settings, folder)
         return
     messages = ray.remote(num_cpus=1, max_retries=0)(_remote_job).remote(settings, os.getcwd())
@@ -73,6 +74,8 @@ def on_ray(settings: dict[str, object], folder: Path) -> Job:
             if isinstance(message, Progress):
                 yield message
             else:
+                if message[0] == "config.flags":  # The node has remembered it in a home of its own.
+                    trust.remember(settings, message[1].decode())
                 with atomic.replacing(folder / message[0]) as partial:
                     partial.write_bytes(message[1])
     except ray.exceptions.RayError as error:
@@ -92,7 +95,7 @@ def _remote_job(settings: dict[str, object], working_folder: str) -> Iterator[Pr
                 yield str(path.relative_to(folder)), path.read_bytes()
 
 
-def _is_finished(folder: Path) -> bool:
+def is_finished(folder: Path) -> bool:
     return read_summary(folder).get("stopped_by") in (*BUDGETS, "target_return")
 
 
@@ -123,7 +126,7 @@ def _outcome(folder: Path) -> Progress:
 
 def _progress(folder: Path) -> Progress:
     table = read_table(folder / "eval.csv")
-    lines = flag_files.lines([("flagfile", str(folder / "config.flags"))])
+    lines = flag_files.lines_without_includes(folder / "config.flags")
     budget = flag_files.parse([line for line in lines if line.name in BUDGETS], OPTIONS)
     steps, means = table["steps"], table["mean_return"]
     if not len(steps):

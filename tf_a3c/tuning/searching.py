@@ -131,7 +131,8 @@ class Search:
                     raise self._optuna.TrialPruned
 
     def _keep_best(self) -> "FrozenTrial":
-        best, shared = self._study.best_trial, {k: v for k, v in self._campaign.base.items() if k != "seed"}
+        best = self._study.best_trial
+        shared = {name: value for name, value in self._campaign.base.items() if name not in ("seed", "trust")}
         atomic.write_text(self._campaign.folder / "best.flags", flag_files.write(shared | self._parsed(best.params)))
         return best
 

@@ -10,7 +10,7 @@ from tf_a3c.config.values import choice, count, json_object, real, switch
 from tf_a3c.errors import UsageError
 
 MAX_SETTINGS = 1000
-_NOT_SWEPT = ("seed", "run_dir", "resume", "ray_address")
+_NOT_SWEPT = ("seed", "run_dir", "resume", "ray_address", "trust")
 
 
 @dataclasses.dataclass(frozen=True)
