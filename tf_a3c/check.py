@@ -6,8 +6,6 @@ The exit status is 0 if it can be trained on, warnings or not, and 2 if not.
 """
 
 import dataclasses
-import os
-import shlex
 import statistics
 import sys
 import traceback
@@ -18,7 +16,9 @@ from typing import Any
 import gymnasium as gym
 
 from tf_a3c.algorithms import auto
-from tf_a3c.config import command
+from tf_a3c.config import command, shell
+from tf_a3c.config.cores import usable_cores
+from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import option, options_of
 from tf_a3c.config.settings import ENV_OPTIONS, EnvSettings, env_settings
 from tf_a3c.config.values import as_text, count, real, text
@@ -79,13 +79,12 @@ def _open(make_env: EnvMaker) -> gym.Env:
 def _command(given: dict[str, Any], findings: list[checkup.Finding]) -> str:
     """To train, with the flags that were given and those that were advised."""
     asked = [f"--{name}={as_text(value)}" for name, value in given.items() if name in ENV_OPTIONS]
-    return shlex.join(
+    return shell.join(
         ["python", "-m", "tf_a3c.main", *asked, *(flag for finding in findings for flag in finding.flags)]
     )
 
 
 def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float) -> list[checkup.Finding]:
-    slow, cores = step_seconds > probe.SLOW_STEP_SECONDS, os.cpu_count() or 1
     held = checkup.holds_gil(env, seconds)
     try:
         second = make_env(1)
@@ -95,27 +94,29 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
         raise UsageError(f"the environment {SHARED}.")
     if second is not None:
         probe.close_env(second)
-    if second is None:
-        advice = f"--runtime=processes --workers={cores}: it refused a second instance in one process"
-    elif frames.shows_images(env) and not held:
-        advice = f"--runtime=threads --workers={cores + 1}: its networks will keep the cores busy"
-    elif not slow:
-        advice = "--runtime=threads --workers=8: a lone step costs less than a message between processes"
-    elif held:
-        advice = f"--runtime=processes --workers={cores}: threads would only queue for the GIL"
-    else:
-        advice = f"--runtime=threads --workers={cores} if it computes, or up to --workers=64 if it mostly waits"
     traits = probe.traits_of(env, make_env, probe.task_of(env), step_seconds)
-    choice = auto.choose(dataclasses.replace(traits, wants_processes=traits.wants_processes or second is None))
-    placing = tuple(advice.replace(":", " ").split()[:2])  # Otherwise the algorithm's own defaults suit it.
-    gil = "holds" if held else "releases"
-    return [
-        checkup.Finding("ok", f"a step takes {step_seconds * 1000:.3g} ms and {gil} the GIL"),
-        checkup.Finding("use", advice, placing if slow or second is None else ()),
-        checkup.Finding(
-            "use", f"{choice.flags}, which --algo=auto picks: {choice.reason}", tuple(choice.flags.split())
-        ),
-    ]
+    traits = dataclasses.replace(traits, wants_processes=traits.wants_processes or second is None)
+    choice = auto.choose(traits)
+    advice = [] if "runtime" in choice.settings else [_placing(traits, held, lone=second is None)]
+    advice.append((choice.flags, f", which --algo=auto picks: {choice.reason}"))
+    timing = f"a step takes {step_seconds * 1000:.3g} ms and {'holds' if held else 'releases'} the GIL"
+    return [checkup.Finding("ok", timing), *(checkup.Finding("use", it + why, tuple(it.split())) for it, why in advice)]
+
+
+def _placing(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, str]:
+    """Flags, and the words that follow them. For quick steps, the algorithm's own number of workers suits it."""
+    workers = f" --workers={usable_cores()}" if traits.slow or lone else ""
+    if lone:
+        return f"--runtime=processes{workers}", ": it refused a second instance in one process"
+    if traits.wants_processes:
+        return f"--runtime=processes{workers}", ": its metadata asks for them"
+    if not traits.slow:
+        return "--runtime=threads", ": its steps are too quick to gain from processes"
+    if holds_gil:
+        return f"--runtime=processes{workers}", ": threads would only queue for the GIL"
+    if traits.images:
+        return f"--runtime=threads --workers={usable_cores() + 1}", ": its networks will keep the cores busy"
+    return f"--runtime=threads{workers}", " if it computes, or up to --workers=64 if it mostly waits"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

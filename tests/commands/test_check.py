@@ -1,3 +1,5 @@
+import os
+import re
 import time
 
 import gymnasium as gym
@@ -7,6 +9,8 @@ from PIL import Image
 
 from tests import toys
 from tf_a3c import check
+from tf_a3c.config.cores import usable_cores
+from tf_a3c.envs import probe
 
 
 class Outside(toys.Clock):
@@ -29,7 +33,22 @@ class Short(toys.Toy):
         return np.zeros(1), 0.0, False
 
 
-for env in (Outside, Computing, Sleeping, Short):
+class Wide(gym.Env):
+    observation_space = gym.spaces.Dict({"joints": gym.spaces.Box(-1, np.arange(1, 101), (100,))})
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return {"joints": np.float32(np.arange(100) == 57) * 58.1}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, True, False, {}
+
+
+class Apart(toys.Clock):
+    metadata = {"runtime": "processes"}
+
+
+for env in (Outside, Computing, Sleeping, Short, Wide, Apart):
     gym.register(f"{env.__name__}-v0", env)
 
 
@@ -38,6 +57,7 @@ for env in (Outside, Computing, Sleeping, Short):
     [
         ("Short-v0", "{}", 2, "3 results from step"),
         ("Outside-v0", "{}", 0, "is outside its space"),
+        ("Wide-v0", "{}", 0, "observation['joints'][57] = 58.1 is outside its space, -1.0 to 58.0"),
         ("tests.toys:Faulty", '{"fault": "nan_reward", "where": 0}', 2, "a reward is NaN"),
         ("tests.toys:Faulty", '{"fault": "nan_observation", "where": 0}', 2, "an observation is NaN"),
         ("tests.toys:Faulty", '{"fault": "raise", "where": 0}', 2, "toys.py"),
@@ -59,6 +79,22 @@ def test_each_fault_is_found(capsys, env, keywords, status, finding):
 def test_a_sound_environment_gets_no_warning(capsys, env):
     assert check.main([f"--env={env}"]) == 0
     assert "warning" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("env", "worth_a_process"), [("CartPole-v1", 0), ("CartPole-v1", 9), ("Apart-v0", 9)])
+def test_one_runtime_is_advised_and_the_command_has_it(capsys, monkeypatch, env, worth_a_process):
+    monkeypatch.setattr(probe, "WORTH_A_PROCESS_SECONDS", worth_a_process)
+    monkeypatch.setattr(probe, "usable_cores", lambda: 2)
+    assert check.main([f"--env={env}", "--seconds=0.1"]) == 0
+    runtime = "threads" if worth_a_process and env == "CartPole-v1" else "processes"
+    assert re.findall(r"--runtime=(\w+)", capsys.readouterr().out) == [runtime] * 2
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="every core is usable here")
+def test_only_usable_cores_are_counted(capsys, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 999)
+    assert check.main(["--env=Sleeping-v0", "--seconds=0.1"]) == 0
+    assert f"--workers={usable_cores()} " in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_the_picture_shows_stacks_in_order(tmp_path):

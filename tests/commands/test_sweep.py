@@ -31,10 +31,21 @@ def table(path):
 def test_interquartile_means_and_intervals():
     assert aggregates.interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -50])) == 3.5
     assert aggregates.interquartile_mean(np.array([[1, 9], [2, 0], [6, 0]])).tolist() == [3, 3]
-    assert aggregates.bootstrap_interval(np.array([0.0, 1.0])).tolist() == [0, 1]
+    assert aggregates.bootstrap_interval(np.array([-1.0, 1.0])) == pytest.approx([-12.706, 12.706], rel=1e-3)
+    assert aggregates.bootstrap_interval(np.array([3.0])).tolist() == [3, 3]
     # For a normal, the interquartile mean's standard error is 1.09 σ/√n.
     low, high = aggregates.bootstrap_interval(np.random.default_rng(0).normal(size=900))
     assert high - low == pytest.approx(2 * 1.96 * 1.09 / 30, rel=0.2)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_holds_the_truth_95_times_in_100_with_few_seeds_too(seeds):
+    low, high = aggregates.bootstrap_interval(np.random.default_rng(0).normal(size=(seeds, 2000)))
+    assert 0.935 < np.mean((low < 0) & (high > 0)) < 0.985
+
+
+def test_one_seed_that_failed_to_learn_widens_the_interval():
+    assert aggregates.bootstrap_interval(np.array([500, 500, 500, 500, 20]))[0] < 400
 
 
 def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
@@ -45,7 +56,7 @@ def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
     assert "t_max=16, seed 4: failed: " in capsys.readouterr().out
     last = [rows(tmp_path / "0_t_max=8" / f"seed_{seed}", "eval.csv")[-1]["mean_return"] for seed in (3, 4)]
     first, second = results = table(tmp_path / "results.csv")
-    assert [float(first[name]) for name in ("low", "iqm", "high")] == [min(last), np.mean(last), max(last)]
+    assert float(first["low"]) <= min(last) <= float(first["iqm"]) == np.mean(last) <= max(last) <= float(first["high"])
     assert (first["failed"], second["failed"], second["low"]) == ("0", "1", "")
 
     log = (tmp_path / "0_t_max=8" / "seed_3" / "log.txt").read_text()
@@ -159,6 +170,21 @@ def test_poor_trials_are_pruned_and_tasks_are_scaled(tmp_path):
     assert pruned and {looks[tmp_path / f"trial_{trial.number}" / "0" / "seed_0"] for trial in pruned} == {3}
     assert [trial.value for trial in trials] == pytest.approx([trial.params["gamma"] for trial in trials])
     assert f"--gamma={max(trial.params['gamma'] for trial in trials)}\n" in (tmp_path / "best.flags").read_text()
+
+
+def test_pruning_goes_by_the_best_score_so_far_and_the_winner_is_scored_on_new_seeds(tmp_path, capsys):
+    """Three trials score 5 throughout. One dips from 9 and recovers, one stays at 4, and new seeds score 2."""
+    curves = [[5] * 10] * 3 + [[9, 9, *[0] * 7, 8], [4] * 10]
+
+    def job(settings, folder):
+        for tenth, score in enumerate(curves[int(folder.parent.name[6:])] if settings["seed"] == 0 else [2] * 10, 1):
+            yield jobs.Progress(tenth / 10 + 1e-9, {"last": score})
+
+    searching.Search(Campaign(Sweep(1, {}, {"gamma": "0..1"}, 5), {"env": "A", "trust": True}, tmp_path, job)).run()
+    assert [trial["state"] for trial in table(tmp_path / "trials.csv")] == ["complete"] * 4 + ["pruned"]
+    out = capsys.readouterr().out
+    assert "best: trial 3" in out and "On new seeds it scores 2" in out
+    assert "trust" not in (tmp_path / "best.flags").read_text()
 
 
 @pytest.mark.parametrize(

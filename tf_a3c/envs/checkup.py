@@ -6,12 +6,12 @@ import dataclasses
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import frames, probe, results, spaces, trials
+from tf_a3c.envs import frames, probe, spaces, trials
 from tf_a3c.envs.making import time_limit
 
 
@@ -103,13 +103,21 @@ def _in_space(env: gym.Env, trial: Trial) -> Finding:
         if seen.warning:
             return Finding("warning", seen.warning)
         for path, leaf in spaces.leaves(env.observation_space):
-            value = np.asarray(spaces.pick(seen.observation, path), leaf.dtype).reshape(leaf.shape)
-            if not leaf.contains(value):
-                return Finding(
-                    "warning",
-                    f"the observation {results.shown(value)} is outside its space, {leaf}. Mend one or the other.",
-                )
+            if outlier := _outlier(spaces.pick(seen.observation, path), leaf, path):
+                return Finding("warning", f"{outlier}. Mend one or the other.")
     return Finding("ok", "observations lie in their space")
+
+
+def _outlier(value: object, leaf: spaces.Leaf, path: Sequence[object]) -> str | None:
+    """The first number that is out of bounds. Those of discrete spaces were checked as they were encoded."""
+    if not isinstance(leaf, gym.spaces.Box | gym.spaces.MultiBinary):
+        return None
+    array = np.asarray(value, leaf.dtype).reshape(leaf.shape)
+    low, high = (np.broadcast_to(getattr(leaf, end, bit), leaf.shape) for bit, end in enumerate(("low", "high")))
+    for index in map(tuple, np.argwhere((array < low) | (array > high)).tolist()):
+        name = "observation" + "".join(f"[{key!r}]" for key in (*path, *index))
+        return f"{name} = {array[index]!s} is outside its space, {low[index]!s} to {high[index]!s}"
+    return None
 
 
 def _seeding(env: gym.Env, trial: Trial) -> Finding:

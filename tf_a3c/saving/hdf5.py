@@ -5,6 +5,7 @@ trial process, which runs this file as a script; so it imports nothing from the 
 """
 
 import hashlib
+import io
 import math
 import subprocess
 import sys
@@ -30,12 +31,13 @@ def seal(path: Path) -> None:
 def open_checked(path: Path) -> h5py.File:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"not a plain file of at most {MAX_BYTES:,} bytes")
-    data = memoryview(path.read_bytes())
+    content = path.read_bytes()
+    data = memoryview(content)
     if data[-_SEAL_BYTES:-32] != _SEAL:
         _run_trial(path, _TRIAL_SECONDS * (1 + len(data) // 50_000_000))
     elif hashlib.sha256(data[:-_SEAL_BYTES]).digest() != data[-32:]:
         raise ValueError("its content has changed since it was written")
-    return _open(path)[0]
+    return _open(content)[0]
 
 
 def array(dataset: h5py.Dataset, shape: Sequence[int]) -> np.ndarray:
@@ -48,9 +50,9 @@ def array(dataset: h5py.Dataset, shape: Sequence[int]) -> np.ndarray:
     return values
 
 
-def _open(path: Path) -> tuple[h5py.File, list[h5py.HLObject]]:
+def _open(content: bytes) -> tuple[h5py.File, list[h5py.HLObject]]:
     """The file, and all that is in it. HDF5 can point into other files, and declare arrays far larger than itself."""
-    file = h5py.File(path, "r", locking=False)
+    file = h5py.File(io.BytesIO(content), "r")  # By its path, HDF5 would refuse a file that the user has open.
     try:
         links: list[tuple[str, object]] = []
         file.visititems_links(lambda name, link: links.append((name, link)))
@@ -88,7 +90,7 @@ def _trial(path: Path, seconds: int) -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (limit, limit))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        for item in _open(path)[1]:
+        for item in _open(path.read_bytes())[1]:
             dict(item.attrs)
             if isinstance(item, h5py.Dataset):
                 item[()]

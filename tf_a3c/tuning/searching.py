@@ -72,8 +72,15 @@ class Search:
             raise RunError(f"every trial failed. See the log.txt of each run in {campaign.folder}.")
         best = self._keep_best()
         print("\n{} trials finished, {} were pruned and {} failed.".format(*counts.values()))
-        print(f"best: trial {best.number}, {readable(best.values[0])}, with {describe(best.params)}")
-        print(f"That score was picked for being high; confirm {campaign.folder / 'best.flags'} on new seeds.")
+        print(f"best: trial {best.number}, with {describe(best.params)}")
+        print(f"wrote {campaign.folder / 'best.flags'}", flush=True)
+        # Its score was picked for being high, so the one to report comes from seeds that had no part in the choice.
+        fresh = range(campaign.seeds.stop, campaign.seeds.stop + len(campaign.seeds))
+        try:
+            words = f"scores {readable(self._score(best.number, self._parsed(best.params), fresh))}"
+        except RunError as error:
+            words = f"failed: {error}"
+        print(f"On new seeds it {words}")
 
     def _try(self, trial: "Trial | None") -> None:
         with self._lock:
@@ -81,7 +88,7 @@ class Search:
             changes = self._parsed({name: self._suggest(trial, name) for name in self._space})
         states = self._optuna.trial.TrialState
         try:
-            value = self._score(trial, changes)
+            value = self._score(trial.number, changes, self._campaign.seeds, trial if self._sweep.prune else None)
             state, words = states.COMPLETE, readable(value)
         except self._optuna.TrialPruned:
             value, state, words = None, states.PRUNED, "pruned"
@@ -104,12 +111,12 @@ class Search:
             return trial.suggest_int(name, low, int(high), log=log)
         return trial.suggest_float(name, low, high, log=log)
 
-    def _score(self, trial: "Trial", changes: dict[str, object]) -> float:
-        """The mean over every seed of every combination of --vary."""
+    def _score(self, number: int, changes: dict[str, object], seeds: range, prunable: "Trial | None" = None) -> float:
+        """A trial's mean over every seed of every combination of --vary."""
         campaign, sweep, scores = self._campaign, self._sweep, list[float]()
         combinations = settings.combinations(sweep)
-        for seed, (number, varied) in itertools.product(campaign.seeds, enumerate(combinations)):
-            folder = campaign.folder / f"trial_{trial.number}" / (str(number) if combinations[1:] else "")
+        for seed, (index, varied) in itertools.product(seeds, enumerate(combinations)):
+            folder = campaign.folder / f"trial_{number}" / (str(index) if combinations[1:] else "")
             env, look, score = {**campaign.base, **varied, **changes}["env"], 0, 0.0
             with contextlib.closing(campaign.run({**varied, **changes}, seed, folder)) as run:
                 for progress in run:
@@ -118,8 +125,8 @@ class Search:
                     if not progress.scores:
                         continue
                     score = settings.scaled(sweep, env, float(progress.scores[sweep.score]))
-                    if sweep.prune and look < (look := int(progress.spent * _LOOKS)) < _LOOKS:
-                        self._report(trial, statistics.fmean([*scores, score]), len(scores) * _LOOKS + look)
+                    if prunable and look < (look := int(progress.spent * _LOOKS)) < _LOOKS:
+                        self._report(prunable, statistics.fmean([*scores, score]), len(scores) * _LOOKS + look)
             scores.append(score)
         return statistics.fmean(scores)
 

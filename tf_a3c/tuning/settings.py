@@ -23,7 +23,7 @@ class Sweep:
         {}, json_object, """What Optuna chooses from: lists, or ranges such as "1e-4..1e-2"."""
     )
     trials: int = option(20, count(1, 100_000), "Settings that a search tries.")
-    prune: bool = option(True, switch, "Stop a trial that falls behind the median of the finished ones.")
+    prune: bool = option(True, switch, "Stop a trial whose best score so far is below the finished trials' median.")
     score: str = option(
         "last", choice("last", "best", "area"), "A run's last evaluation, its best, or their mean over steps."
     )
