@@ -27,7 +27,7 @@ class Numbered(toys.Toy):
 
     def see(self):
         self.number += 1
-        return np.full((32, 32), self.number, np.uint8)
+        return np.full((32, 32), self.number % 256, np.uint8)
 
     def pay(self, action):
         return self.number + 1.0

@@ -1,6 +1,6 @@
 """Workers that are not simply threads beside the server: in a process of their own, or stepped in a seeded order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -11,18 +11,20 @@ from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.envs.making import EnvMaker
 from tf_a3c.envs.task import Task
 from tf_a3c.experience.records import Report, ServerHandle, Snapshot, State
+from tf_a3c.experience.replay import Rows
 from tf_a3c.models import backend
 from tf_a3c.runtimes.threads import Runnable
 
 
 def build_remote(
-    algorithm: Algorithm, config: Config, task: Task, make_env: EnvMaker, server: ServerHandle, index: int, steps: int
-) -> Worker:
+    algorithm: Algorithm, config: Config, task: Task, make_env: EnvMaker, server: ServerHandle, index: int, steps: int,
+    saved_rows: Callable[[], Iterable[Rows]],
+) -> Worker:  # fmt: skip
     """There the networks only give shape to the snapshots' weights."""
     backend.size_thread_pools(config.threads_a_product)
     backend.limit_blas_threads(config.threads_a_product)
     factory = WorkerFactory(algorithm, algorithm.networks(config, task), make_env, lambda: False, remote=True)
-    return Worker(factory, server, index, steps)
+    return Worker(factory, server, index, steps, saved_rows)
 
 
 class LaggingWorker:
@@ -32,7 +34,7 @@ class LaggingWorker:
         self._server, self._snapshot, self.pull_newest = server, server.pull(), server.pull_newest
         self.env_calls = server.env_calls
         self._worker = worker = build(self)
-        self.step, self.close, self.abort = worker.step, worker.close, worker.abort
+        self.step, self.close, self.abort, self.rows_since = worker.step, worker.close, worker.abort, worker.rows_since
         self._resumed = False
 
     def open(self) -> None:
@@ -51,8 +53,8 @@ class LaggingWorker:
         self._snapshot = self._server.update(batch, rows, report)
         return self._snapshot
 
-    def get_state(self) -> State:
-        return {"snapshot": self._snapshot._asdict(), "worker": self._worker.get_state()}
+    def get_state(self, at_rest: bool) -> State:
+        return {"snapshot": self._snapshot._asdict(), "worker": self._worker.get_state(at_rest)}
 
     def set_state(self, state: State) -> None:
         if "snapshot" in state:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic
 
 import numpy as np
@@ -19,7 +19,7 @@ from tf_a3c.experience.collector import Collector
 from tf_a3c.experience.group_collector import GroupCollector
 from tf_a3c.experience.hindsight import HindsightBuffer
 from tf_a3c.experience.records import Report, Rollout, ServerHandle, Snapshot, State
-from tf_a3c.experience.replay import ReplayBuffer
+from tf_a3c.experience.replay import ReplayBuffer, Rows
 from tf_a3c.experience.replay_flags import ReplayFlags
 
 _UPDATES_A_MEASUREMENT = 4  # Of the KL, which costs two forward passes.
@@ -30,7 +30,10 @@ class _NoRollout(Exception):
 
 
 class Worker(Generic[F, B]):
-    def __init__(self, factory: WorkerFactory, server: ServerHandle, index: int, steps: int) -> None:
+    def __init__(
+        self, factory: WorkerFactory, server: ServerHandle, index: int, steps: int,
+        saved_rows: Callable[[], Iterable[Rows]] = tuple,
+    ) -> None:  # fmt: skip
         self._factory, self._server, self._algorithm = factory, server, factory.algorithm
         self.flags: F = factory.config  # type: ignore[assignment]
         self.task, self.index = factory.task, index
@@ -48,6 +51,7 @@ class Worker(Generic[F, B]):
             self.replay: ReplayBuffer = HindsightBuffer(self.flags, self.task, rng, self._collector.call)
         elif self._algorithm.replay:
             self.replay = self._algorithm.replay(self.flags, self.task, rng)
+        self._saves_replay, self._saved_rows = bool(self._algorithm.replay and self.flags.save_replay), saved_rows
         self._turn = contextlib.ExitStack()
         self._unsent: Report | None = None  # Steps and episodes that the server has not heard of.
         self._version, self._last_updates = 0, 1
@@ -114,6 +118,8 @@ class Worker(Generic[F, B]):
         return self._factory.actors.draw_noise(self.rng)
 
     def open(self) -> None:
+        if self._saves_replay:
+            self.replay.restore(self._saved_rows())
         self._collector.open(self._server.pull().last_call)
 
     def step(self) -> None:
@@ -126,16 +132,22 @@ class Worker(Generic[F, B]):
         self._background.close()
         self._collector.close()
 
-    def get_state(self) -> State:
-        replay = self.replay.get_state() if self._algorithm.replay and self.flags.save_replay else None
-        return {"rng": self.rng.bit_generator.state, "collector": self._collector.get_state(), "replay": replay}
+    def rows_since(self, since: np.ndarray) -> Rows | None:
+        return self.replay.rows_since(since)
+
+    def get_state(self, at_rest: bool) -> State:
+        return {
+            "rng": self.rng.bit_generator.state,
+            "collector": self._collector.get_state() if at_rest else {},
+            "replay": self.replay.get_state() if self._saves_replay else None,
+        }
 
     def set_state(self, state: State) -> None:
-        if state:
+        if "rng" in state:
             self.rng.bit_generator.state = state["rng"]
             self._collector.set_state(state["collector"])
-            if state["replay"] and self.flags.save_replay:
-                self.replay.set_state(state["replay"])
+        if self._saves_replay and state.get("replay"):
+            self.replay.set_state(state["replay"])
 
     def _take_report(self) -> Report:
         if threading.current_thread() is self._background.thread:  # The steps are the other thread's to tell.

@@ -56,6 +56,11 @@ class Priorities:
         """New rows get the largest error yet, so that each is soon drawn once."""
         self._set(rows, np.float32(self._largest) * drawable)
 
+    def match(self, drawable: np.ndarray) -> None:
+        """For rows that were saved at another moment than their priorities."""
+        rows = np.flatnonzero(drawable != (self._errors > 0))
+        self.admit(rows, drawable[rows])
+
     def update(self, rows: np.ndarray, errors: np.ndarray) -> None:
         errors = np.abs(errors) + 1e-6
         self._largest = max(self._largest, float(errors.max()))
@@ -79,7 +84,7 @@ class Priorities:
 
     def get_state(self) -> State:
         return {
-            "masses": self._tree.masses, "errors": self._errors, "sorted": self._sorted,
+            "masses": self._tree.masses.copy(), "errors": self._errors.copy(), "sorted": self._sorted,
             "largest": self._largest, "changes": self._changes,
         }  # fmt: skip
 

@@ -5,8 +5,10 @@ Each environment has a ring of rows. A row is a reset or a step, and holds the o
 where its stack begins and whether the next row belongs to the same episode.
 """
 
+import contextlib
 import math
 import threading
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from tf_a3c.experience.records import Rollout, State
 from tf_a3c.experience.replay_flags import PrioritizedFlags, ReplayFlags
 
 HINDSIGHT_GOALS = 4  # For each step, beside its own.
+PIECE_BYTES = 2**25  # About the most that is copied at a time, to be saved or restored.
+_STUCK_SECONDS = 2.0
 
 
 class Transitions(NamedTuple):
@@ -30,6 +34,26 @@ class Transitions(NamedTuple):
     next_masks: np.ndarray  # [N, logits]
     weights: np.ndarray  # [N], importance weights
     noise: np.ndarray  # [2, noisy weights], for the online and the target network
+
+
+class Rows(NamedTuple):
+    """Copies of some rows, on their way to or from the disk."""
+
+    numbers: np.ndarray  # [N], as `row_numbers` gives them
+    data: dict[str, np.ndarray]  # [N, ...] for each column
+    since: np.ndarray  # [rings]; whoever had each ring's rows before this count
+    until: np.ndarray  # [rings]; has with these the ones before this count
+    written: np.ndarray  # [rings]; and the buffer had come this far.
+    ring: int  # How many rows a ring holds.
+
+    def only(self, which: np.ndarray) -> "Rows":
+        return self._replace(numbers=self.numbers[which], data={name: it[which] for name, it in self.data.items()})
+
+
+def row_numbers(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Of each ring's rows between those counts. A number is count × rings + ring, so no later row has the same."""
+    rings = len(starts)
+    return np.concatenate([np.arange(starts[ring], stops[ring]) * rings + ring for ring in range(rings)])
 
 
 def _pixels(observations: ObservationLayout) -> np.ndarray:
@@ -52,9 +76,10 @@ def _columns(config: ReplayFlags, task: Task) -> dict[str, tuple[tuple[int, ...]
         "drawable": ((), bool),
     }
     if (pixels := _pixels(observations)).any():
-        columns |= {"frames": ((int((~pixels).sum()),), np.float32), "pixels": ((int(pixels.sum()),), np.uint8)}
+        columns["frames"] = (int((~pixels).sum()),), observations.dtype
+        columns["pixels"] = (int(pixels.sum()),), np.uint8
     if config.her and (found := goals.find(observations)):
-        columns["goals"] = (HINDSIGHT_GOALS, found.desired.stop - found.desired.start), np.float32
+        columns["goals"] = (HINDSIGHT_GOALS, found.desired.stop - found.desired.start), observations.dtype
         columns["goal_rewards"] = (HINDSIGHT_GOALS,), np.float32
         columns["goal_flips"] = (HINDSIGHT_GOALS,), bool  # With that goal, `terminated` is the opposite.
     return columns
@@ -84,9 +109,11 @@ class ReplayBuffer:
             name: np.zeros((size, *shape), dtype) for name, (shape, dtype) in _columns(config, task).items()
         }
         self._written = np.zeros(config.envs_per_worker, np.int64)  # Rows ever written to each ring.
+        self._rewritten = self._written.copy()  # How many there were when hindsight last rewrote earlier ones.
+        self._piece = max(1, PIECE_BYTES * self._ring // sum(column.nbytes for column in self._data.values()))
         self._warmup = min(config.warmup_steps // config.workers, size)  # Its share.
         self._steps = self._updates = 0
-        self._lock = threading.Lock()  # A worker may learn on a second thread.
+        self._lock = threading.Lock()  # A worker may learn on a second thread, and is saved from a third.
         self._priorities, self._first_beta = None, 1.0
         if isinstance(config, PrioritizedFlags) and config.prioritized:
             self._priorities = Priorities(size, config.priority_kind, config.priority_alpha)
@@ -123,11 +150,13 @@ class ReplayBuffer:
                 row = touched[-2]
                 data["actions"][row], data["masks"][row] = rollout.actions[t, b], rollout.next_masks[t, b]
                 data["rewards"][row], data["terminated"][row] = rollout.rewards[t, b], rollout.terminated[t, b]
-                self._stepped(row, rollout.terminated[t, b] or rollout.truncated[t, b])
+                self._stepped(row, ended := rollout.terminated[t, b] or rollout.truncated[t, b])
+                if ended and self._config.her:
+                    self._rewritten[b] = self._written[b]
             self._steps += len(steps)
-        if self._priorities and touched:
-            rows = np.array(touched)
-            self._priorities.admit(rows, data["drawable"][rows])
+            if self._priorities and touched:
+                rows = np.array(touched)
+                self._priorities.admit(rows, data["drawable"][rows])
 
     def sample(self, progress: float = 1.0, size: int | None = None) -> tuple[np.ndarray, Transitions]:
         """The rows drawn, --batch_size unless told, and their transitions. β rises to 1 with the run's `progress`."""
@@ -142,32 +171,82 @@ class ReplayBuffer:
 
     def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
         if self._priorities and len(errors) and np.isfinite(errors).all():
-            self._priorities.update(rows, errors)
+            with self._lock:
+                self._priorities.update(rows, errors)
+
+    def rows_since(self, since: np.ndarray) -> Rows | None:
+        """The next piece of what has changed since each ring had that many rows. Safe from any thread."""
+        with self._reading():
+            written = self._written.copy()
+            if not (written > since).any():
+                return None
+            oldest = np.maximum(0, written - self._ring)
+            starts = np.clip(since, oldest, written)
+            until = np.minimum(written, starts + self._piece)
+            if (again := self._rewritten > starts).any():  # Back to the start of the episode that was under way.
+                ages = self._data["ages"][np.arange(len(written)) * self._ring + starts % self._ring]
+                starts = np.maximum(oldest, starts - ages * again)
+            numbers = row_numbers(starts, until)
+            rows = self._rows_of(numbers)
+            data = {name: column[rows] for name, column in self._data.items()}
+            return Rows(numbers, data, since, until, written, self._ring)
+
+    def restore(self, pieces: Iterable[Rows]) -> None:
+        """After `set_state`. Later pieces win, a column that one lacks stays 0, and rows may be missing."""
+        held, written = np.full(len(self._data["ages"]), -1), None  # The number of the row in each place.
+        for piece in pieces:
+            rows, written = self._rows_of(piece.numbers), piece.written
+            newer = piece.numbers >= held[rows]
+            piece, rows = piece if newer.all() else piece.only(newer), rows[newer]
+            held[rows] = piece.numbers
+            for name in self._data.keys() & piece.data.keys():
+                self._data[name][rows] = piece.data[name]
+        with self._lock:
+            if written is not None:
+                self._written[:] = written
+                self._withhold_incomplete(held)
+            self._steps = self._steps or min(int(self._written.sum()), self._warmup)
+            if self._priorities:
+                self._priorities.match(self._data["drawable"])
 
     def get_state(self) -> State:
-        """Views of the part in use, not copies: they are good only while the worker is at rest."""
-        used = min(self._ring, int(self._written.max()))
-        return {
-            "data": {name: self._by_ring(column)[:, :used] for name, column in self._data.items()},
-            "written": self._written,
-            "claims": [self._steps, self._updates, self._config.updates_per_step],
-            "priorities": self._priorities.get_state() if self._priorities else None,
-        }
+        """All but the rows. Safe from any thread."""
+        with self._reading():
+            return {
+                "claims": [self._steps, self._updates, self._config.updates_per_step],
+                "priorities": self._priorities.get_state() if self._priorities else None,
+            }
 
     def set_state(self, state: State) -> None:
-        """Takes the arrays out of `state`, so that gigabytes are not held twice."""
-        for name in [name for name in self._data if name in state["data"]]:  # A column that it lacks stays 0.
-            saved = state["data"].pop(name)
-            if saved.shape[1] == self._ring and saved.flags.writeable:
-                self._data[name] = saved.reshape(self._data[name].shape)
-            else:
-                self._by_ring(self._data[name])[:, : saved.shape[1]] = saved
-        self._written[:] = state["written"]
         steps, updates, rate = state.get("claims", (0, 0, None))
-        same_rate = rate == self._config.updates_per_step  # Another would otherwise apply to the past too.
-        self._steps, self._updates = (steps, updates) if same_rate else (min(int(self._written.sum()), self._warmup), 0)
-        if self._priorities:
+        if rate == self._config.updates_per_step:  # Another would otherwise apply to the past too.
+            self._steps, self._updates = steps, updates
+        if self._priorities and state.get("priorities"):
             self._priorities.set_state(state["priorities"])
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Only an environment that hangs in `_stepped` keeps the lock for long, and then no row is changing."""
+        locked = self._lock.acquire(timeout=_STUCK_SECONDS)
+        try:
+            yield
+        finally:
+            if locked:
+                self._lock.release()
+
+    def _rows_of(self, numbers: np.ndarray) -> np.ndarray:
+        counts, rings = np.divmod(numbers, len(self._written))
+        return rings * self._ring + counts % self._ring
+
+    def _withhold_incomplete(self, held: np.ndarray) -> None:
+        """A row is drawn only if it and the frames before it are there, and have not been overwritten since."""
+        rows, width = np.flatnonzero(self._data["drawable"]), len(self._written)
+        numbers = held[rows]
+        whole = numbers // width - self._stack >= self._written[numbers % width] - self._ring
+        for back in range(1, self._stack + 1):
+            earlier = numbers - back * width
+            whole &= (earlier < 0) | (held[self._rows_of(earlier)] == earlier)
+        self._data["drawable"][rows] = whole
 
     def _stepped(self, row: int, ended: bool) -> None:
         """For a buffer that keeps more about each step."""
@@ -177,9 +256,6 @@ class ReplayBuffer:
         before, after = self._observations(self._moved(rows, -1)), self._observations(last)
         actions, masks, no_noise = self._data["actions"][rows], self._data["masks"][last], np.zeros((2, 0), np.float32)
         return Transitions(before, actions, rewards, discounts, after, masks, weights, no_noise)
-
-    def _by_ring(self, column: np.ndarray) -> np.ndarray:
-        return column.reshape(len(self._written), self._ring, *column.shape[1:])
 
     def _moved(self, rows: np.ndarray | int, by: np.ndarray | int) -> np.ndarray:
         """Rows further round their own ring."""
@@ -217,7 +293,7 @@ class ReplayBuffer:
 
     def _observations(self, rows: np.ndarray) -> np.ndarray:
         if "pixels" in self._data:
-            observations = np.empty((len(rows), len(self._pixels)), np.float32)
+            observations = np.empty((len(rows), len(self._pixels)), self._data["frames"].dtype)
             observations[:, ~self._pixels], observations[:, self._pixels] = (
                 self._data["frames"][rows],
                 self._data["pixels"][rows],

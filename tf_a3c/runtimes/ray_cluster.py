@@ -1,15 +1,18 @@
-"""Whole workers as Ray actors. A thread of the driver carries each one's snapshots out and gradients back."""
+"""Whole workers as Ray actors. A thread of the driver carries each one's snapshots out, and its gradients or
+batches back, with the new rows of any replay buffer.
+"""
 
 import concurrent.futures
 import contextlib
+import copy
 import logging
 import os
 import queue
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 import numpy as np
@@ -20,11 +23,15 @@ from tf_a3c.envs.calls import EnvCall
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.experience.records import Report, ServerHandle, Snapshot, State
+from tf_a3c.experience.replay import Rows
 from tf_a3c.runtimes import processes
 from tf_a3c.runtimes.threads import Runnable
 
-# Builds a worker around the server that it is given. Its other arguments are the index and the step count.
-BuildWorker = Callable[[ServerHandle, int, int], Runnable]
+# Builds a worker around the server that it is given. Its other arguments are the index, the step count and
+# what reads its saved rows.
+BuildWorker = Callable[[ServerHandle, int, int, Callable[[], Iterable[Rows]]], Runnable]
+
+_ANSWER_SECONDS = 2.0  # What a checkpoint waits for a worker that may hang.
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -68,11 +75,26 @@ def connect(config: Config, weights: int = 0) -> Iterator[None]:
         yield
 
 
+class SavedRows(Protocol):
+    """The driver's copy of a replay buffer, which outlives the worker."""
+
+    until: np.ndarray
+
+    def add(self, rows: Rows) -> None: ...
+
+    def catch_up(self) -> None: ...
+
+    def read(self) -> Iterator[Rows]: ...
+
+
 class _Request(NamedTuple):
     """A call of the server. Only the driver can call, so it goes out as a reply."""
 
     method: str
     arguments: tuple
+
+
+_Reply = tuple[_Request | RunError | None, Rows | None]
 
 
 class _Mailbox:
@@ -100,6 +122,10 @@ class _Mailbox:
     def env_calls(self, after: int, until: int) -> list[EnvCall]:
         return self._ask("env_calls", after, until)
 
+    def saved_rows(self) -> Iterator[Rows]:
+        while rows := self._ask("next_rows"):
+            yield rows
+
     def _ask(self, method: str, *arguments: object) -> Any:
         with self._asking:
             self.outgoing.put(_Request(method, arguments))
@@ -116,42 +142,50 @@ class _Host:
         build, _ = cloudpickle.loads(payload)
         self._mailbox, self._thread = _Mailbox(), concurrent.futures.ThreadPoolExecutor(1)
         self._mailbox.snapshot = snapshot
-        self._worker = build(self._mailbox, index, snapshot.steps)
+        self._worker = build(self._mailbox, index, snapshot.steps, self._mailbox.saved_rows)
         self._worker.set_state(state)
 
-    def begin(self, method: str) -> _Request | RunError | None:
+    def begin(self, method: str, since: np.ndarray | None) -> _Reply:
         self._thread.submit(getattr(self._worker, method)).add_done_callback(self._mailbox.outgoing.put)
-        return self._reply()
+        return self._reply(since)
 
-    def answer(self, answer: object) -> _Request | RunError | None:
+    def answer(self, answer: object, since: np.ndarray | None) -> _Reply:
         self._mailbox.incoming.put(answer)
-        return self._reply()
+        return self._reply(since)
 
-    def get_state(self) -> State:
-        return self._worker.get_state()
+    def rows_since(self, since: np.ndarray) -> Rows | None:
+        return self._worker.rows_since(since)
 
-    def _reply(self) -> _Request | RunError | None:
+    def get_state(self, at_rest: bool) -> State:
+        return self._worker.get_state(at_rest)
+
+    def _reply(self, since: np.ndarray | None) -> _Reply:
         message = self._mailbox.outgoing.get()
+        rows = None if since is None else self.rows_since(since)
         try:
-            return message if isinstance(message, _Request) else message.result()
+            return message if isinstance(message, _Request) else message.result(), rows
         except RunError as error:  # Returned, because Ray would wrap it in a page of its own.
-            return error
+            return error, rows
 
 
 class _Lost(Exception):
-    """The actor is gone."""
+    """The actor is gone, or has not answered in time."""
 
 
 class RayWorker:
     """Stands in for one remote worker, and replaces it if its process or node is lost."""
 
     def __init__(
-        self, index: int, config: Config, build: BuildWorker, server: ServerHandle, stopping: Callable[[], bool]
-    ) -> None:
+        self, index: int, config: Config, build: BuildWorker, server: ServerHandle, stopping: Callable[[], bool],
+        saved: SavedRows | None,
+    ) -> None:  # fmt: skip
         self._index, self._server, self._stopping = index, server, stopping
         self._payload = processes.pack(build)
         self._actor: Any = None
-        self._state: State = {}
+        self._built = False
+        self._state: State = {}  # The last that is known.
+        self._saved = saved
+        self._unsent: Iterator[Rows] = iter(())
         self._restarts = Restarts(config.max_restarts)
 
     def open(self) -> None:
@@ -175,14 +209,22 @@ class RayWorker:
     def abort(self) -> None:
         import ray
 
-        actor, self._actor = self._actor, None
+        actor, self._actor, self._built = self._actor, None, False
         if actor is not None and ray.is_initialized():
             ray.kill(actor)
 
-    def get_state(self) -> State:
+    def rows_since(self, since: np.ndarray) -> Rows | None:
         with contextlib.suppress(_Lost):
-            return self._state if self._actor is None else self._call("get_state")
-        return {}
+            return copy.deepcopy(self._call("rows_since", since, timeout=_ANSWER_SECONDS)) if self._built else None
+        return None
+
+    def get_state(self, at_rest: bool) -> State:
+        with contextlib.suppress(_Lost):
+            if self._built:
+                state = self._call("get_state", at_rest, timeout=None if at_rest else _ANSWER_SECONDS)
+                self._state = copy.deepcopy(state)
+                return self._state
+        return self._state if at_rest else self._lasting_state()
 
     def set_state(self, state: State) -> None:
         self._state = state
@@ -191,28 +233,46 @@ class RayWorker:
         import ray
 
         # Ray would never place more workers than it has cores, though workers may mostly wait.
-        actor_class = ray.remote(num_cpus=0.001, scheduling_strategy="SPREAD")(_Host)
+        # One thread serves the step, and the other a checkpoint.
+        actor_class = ray.remote(num_cpus=0.001, scheduling_strategy="SPREAD", max_concurrency=2)(_Host)
         self._actor = actor_class.remote()
-        state, self._state = self._state, {}
-        snapshot = self._server.pull()
-        self._call("build", processes.import_paths(), self._payload, self._index, snapshot, state)
+        self._call("build", processes.import_paths(), self._payload, self._index, self._server.pull(), self._state)
+        self._built, self._unsent = True, self._saved.read() if self._saved else iter(())
         self._serve("open")
+
+    def _lasting_state(self) -> State:
+        """What is still true of an earlier state. Its episodes and random numbers would only be repeated."""
+        return {"replay": {"priorities": (self._state.get("replay") or {}).get("priorities")}}
 
     def _serve(self, method: str) -> None:
         """Has the worker do that, and answers it until it is done."""
-        result = self._call("begin", method)
+        result = self._exchange("begin", method)
         while isinstance(result, _Request):
-            result = self._call("answer", getattr(self._server, result.method)(*result.arguments))
+            if result.method == "next_rows":
+                result = self._exchange("answer", next(self._unsent, None))
+            else:
+                result = self._exchange("answer", getattr(self._server, result.method)(*result.arguments))
         if result:
             raise result
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def _exchange(self, method: str, argument: object) -> _Request | RunError | None:
+        saved = self._saved
+        result, rows = self._call(method, argument, saved.until if saved else None)
+        if saved and rows:
+            saved.add(copy.deepcopy(rows))  # Arrays that are kept would keep their room in Ray's object store.
+            if (rows.until < rows.written).any():
+                saved.catch_up()
+        return result
+
+    def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         import ray
 
         if (actor := self._actor) is None:
             raise _Lost("it was stopped")
         try:
-            return ray.get(getattr(actor, method).remote(*arguments))
+            return ray.get(getattr(actor, method).remote(*arguments), timeout=timeout)
+        except ray.exceptions.GetTimeoutError:
+            raise _Lost("it did not answer") from None
         except ray.exceptions.RayTaskError as error:
             failure = RunError(
                 f"worker {self._index} failed on Ray: {one_line(error.cause)}. Every node needs tf_a3c "
@@ -221,7 +281,9 @@ class RayWorker:
             failure.add_note(str(error))
             raise failure from None
         except ray.exceptions.RayError as error:
-            self.abort()
+            if timeout is None:  # A checkpoint leaves that to the worker's own thread, which will say why.
+                self._state = self._lasting_state()
+                self.abort()
             raise _Lost(type(error).__name__) from None
 
     def _recover(self, cause: str) -> None:

@@ -37,8 +37,8 @@ class _Gate:
 class FreeSchedule:
     """The paper's: every worker steps as fast as it can.
 
-    Unless `keeps_state`, a checkpoint neither stops the workers nor saves them: on resuming they start new
-    episodes, with random numbers from the seed and the step count.
+    A checkpoint does not stop the workers, so on resuming they start new episodes. Unless `keeps_state`, their
+    random numbers then come from the seed and the step count.
     """
 
     def __init__(
@@ -47,7 +47,6 @@ class FreeSchedule:
     ) -> None:  # fmt: skip
         self._between_steps = between_steps
         self._workers, self._stop, self._on_ready, self._keeps_state = workers, stop, on_ready, keeps_state
-        self._gates = [_Gate() for _ in workers]
         self.unpaused = threading.Event()
         self.unpaused.set()
 
@@ -57,28 +56,18 @@ class FreeSchedule:
 
     @contextlib.contextmanager
     def state(self, patience: float) -> Iterator[State]:
-        """Holds the workers at rest. One that is still in mid-step after `patience` seconds has an empty state."""
-        deadline = time.monotonic() + patience
-        with contextlib.ExitStack() as holding:
-            states = [
-                worker.get_state() if gate.hold(holding, deadline) else {}
-                for worker, gate in zip(self._workers, self._gates)
-                if self._keeps_state
-            ]
-            yield {"workers": states}
+        yield {"workers": [worker.get_state(at_rest=False) for worker in self._workers if self._keeps_state]}
 
     def set_state(self, state: State) -> None:
         for worker, saved in zip(self._workers, state.get("workers", ())):
             worker.set_state(saved.get("worker", saved))  # A seeded schedule's has one more layer.
 
     def _run(self, index: int) -> None:
-        worker, gate = self._workers[index], self._gates[index]
-        with gate:
-            worker.open()
+        worker = self._workers[index]
+        worker.open()
         self._on_ready()
         while not self._stop.is_set():
-            with gate:
-                worker.step()
+            worker.step()
             self._between_steps()
             if not self.unpaused.is_set():
                 self.unpaused.wait()
@@ -105,11 +94,11 @@ class SeededSchedule:
 
     @contextlib.contextmanager
     def state(self, patience: float) -> Iterator[State]:
-        """Holds the workers at rest. If one is still in mid-step after `patience` seconds, all have empty states."""
+        """Holds the workers at rest. If one is still in mid-step after `patience` seconds, it is not exact."""
         with contextlib.ExitStack() as holding:
             at_rest = self._gate.hold(holding, time.monotonic() + patience)
-            states = [worker.get_state() if at_rest else {} for worker in self._workers]
-            yield {"rng": self._rng.bit_generator.state, "workers": states}
+            states = [worker.get_state(at_rest) for worker in self._workers]
+            yield {"rng": self._rng.bit_generator.state, "workers": states, "exact": at_rest}
 
     def set_state(self, state: State) -> None:
         if "rng" in state:

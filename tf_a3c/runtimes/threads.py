@@ -7,7 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
+
 from tf_a3c.experience.records import State
+from tf_a3c.experience.replay import Rows
 from tf_a3c.runtimes.stop import Stop
 
 _POLL_SECONDS = 0.005
@@ -24,7 +27,11 @@ class Runnable(Protocol):
     def abort(self) -> None:
         """Called from another thread, when `step` or `close` will not return."""
 
-    def get_state(self) -> State: ...
+    def rows_since(self, since: np.ndarray) -> Rows | None:
+        """Of its replay buffer. Called from another thread, even in mid-step."""
+
+    def get_state(self, at_rest: bool) -> State:
+        """All else. Unless it is `at_rest` between steps, only what can be read while it steps or hangs."""
 
     def set_state(self, state: State) -> None: ...
 

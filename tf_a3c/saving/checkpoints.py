@@ -1,23 +1,27 @@
 """Checkpoints: `checkpoints/<steps>.npz`, a zip of plain arrays and one JSON tree that names them.
 
-The zip's checksums reveal damage, and nothing in it is pickled.
+The zip's checksums reveal damage, and nothing in it is pickled. The rows of replay buffers are in files of their
+own, which a checkpoint lists (replay_files.py). Format 1 held them itself.
 """
 
+import contextlib
+import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience.records import State
-from tf_a3c.saving import atomic
+from tf_a3c.saving import atomic, replay_files
+from tf_a3c.saving.replay_files import ReplayFiles
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def save(folder: Path, steps: int, state: State, keep: int, spare: Path | None = None) -> Path:
-    """Older checkpoints go only once the new one is safely on disk, and `spare` stays."""
+def save(folder: Path, steps: int, state: State, keep: int, replays: Sequence[ReplayFiles] = ()) -> Path:
+    """Older checkpoints go only once the new one is safely on disk, and so do the rows that only they list."""
     arrays: State = {}
 
     def set_aside(array: np.ndarray | np.generic) -> object:
@@ -30,9 +34,10 @@ def save(folder: Path, steps: int, state: State, keep: int, spare: Path | None =
     tree = json.dumps({"format_version": FORMAT_VERSION, **state}, default=set_aside)
     path = folder / f"{steps}.npz"
     with atomic.replacing(path) as partial:
-        np.savez(partial, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
-    for old in [other for other in _newest_first(folder) if other not in (path, spare)][keep - 1 :]:
+        np.savez(partial, tree=np.frombuffer(tree.encode(), np.uint8), files=np.array(_files(state), str), **arrays)
+    for old in [other for other in _newest_first(folder) if other != path][keep - 1 :]:
         old.unlink(missing_ok=True)
+    _remove_unlisted(folder, replays)
     return path
 
 
@@ -50,24 +55,59 @@ def storable(value: object) -> bool:
     return True
 
 
-def absent_workers(schedule_state: State) -> list[int]:
-    """Those that were in mid-step. A checkpoint with none is whole."""
-    return [index for index, state in enumerate(schedule_state.get("workers", ())) if not state]
-
-
 def load_latest(folder: Path, warn: Callable[[str], None]) -> tuple[Path, State] | None:
-    """The newest checkpoint that is undamaged, or None if there never was one."""
-    paths = _newest_first(folder)
+    """The newest checkpoint that is undamaged, or None if there never was one.
+
+    If damaged rows are in them all, it is the newest without those rows.
+    """
+    paths, problems, chosen = _newest_first(folder), list[str](), None
+    is_intact = functools.cache(lambda name: replay_files.is_intact(folder / replay_files.FOLDER / name))
     for path in paths:
         try:
-            return path, load(path)
+            state = load(path)
         except UsageError:
             raise
         except Exception as error:  # Damage can surface from zipfile, NumPy or JSON, as almost anything.
-            warn(f"the checkpoint {path} is damaged ({one_line(error)}). Using the one before it.")
+            problems.append(f"the checkpoint {path} is damaged ({one_line(error)}). Using the one before it.")
+            continue
+        if not (lost := [name for name in _files(state) if not is_intact(name)]):
+            chosen = path, state, problems
+            break
+        what = f"{folder / replay_files.FOLDER / lost[0]}{f' and {len(lost) - 1} more' * (len(lost) > 1)}"
+        for saved in state["replays"]:
+            saved["files"] = [name for name in saved["files"] if name not in lost]
+        chosen = chosen or (path, state, [*problems, f"cannot read {what}, so the replay buffer lacks those rows."])
+        problems.append(f"the checkpoint {path} is damaged (cannot read {what}). Using the one before it.")
+    if chosen:
+        for line in chosen[2]:
+            warn(line)
+        return chosen[:2]
     if paths:
         raise UsageError(f"every checkpoint in {folder} is damaged. Start a new run with --init_from={folder.parent}.")
     return None
+
+
+def replays(folder: Path, state: State, workers: int, rings: int) -> list[ReplayFiles]:
+    """Each worker's saved rows. `state` is a checkpoint's, or empty."""
+    saved = state.get("replays")
+    if saved is None:
+        saved = [it.get("worker", it).get("replay") or {} for it in state.get("schedule", {}).get("workers", ())]
+    return [ReplayFiles(folder, rings, saved[index] if index < len(saved) else {}) for index in range(workers)]
+
+
+def _files(state: State) -> list[str]:
+    return [name for saved in state.get("replays", ()) for name in saved["files"]]
+
+
+def _remove_unlisted(folder: Path, replays: Sequence[ReplayFiles]) -> None:
+    # Looked for first, so that a file which a worker's thread adds meanwhile is not among them.
+    if found := {path.name for path in (folder / replay_files.FOLDER).glob("[0-9a-f]*.npz")}:
+        found.difference_update(*(replay.names() for replay in replays))
+        for path in _newest_first(folder):
+            with contextlib.suppress(Exception), np.load(path, allow_pickle=False) as archive:  # Format 1, or damaged.
+                found.difference_update(archive["files"].tolist())
+        for name in found:
+            (folder / replay_files.FOLDER / name).unlink(missing_ok=True)
 
 
 def set_aside_after(path: Path) -> None:

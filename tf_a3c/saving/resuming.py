@@ -28,7 +28,6 @@ _LAST_FLAG = "quiet"  # Every config.flags has it, after all that shapes learnin
 class Resumed:
     path: Path
     state: State
-    whole: Path | None  # The last checkpoint that has every worker's state.
     scoring: dict[str, object]  # The task on which its best score was earned.
 
 
@@ -50,8 +49,11 @@ def read_run(run_dir: Path, options: Options, warn: Callable[[str], None]) -> tu
         )
     path, state = latest
     run_folder.check_tables(run_dir, state["recorder"], state["store"]["ledger"])
-    whole = _fill_in_workers(path, state, warn) if checkpoints.absent_workers(state["schedule"]) else path
-    return saved, Resumed(path, state, whole, state.get("scoring") or scoring(saved))
+    if not all(state["schedule"].get("workers", ())):
+        _fill_in_workers(path, state, warn)
+    if not state["schedule"].get("exact", True):
+        warn(f"{path} was saved while a step or a callback was under way, so this resume is not exact.")
+    return saved, Resumed(path, state, state.get("scoring") or scoring(saved))
 
 
 def scoring(settings: Mapping[str, object]) -> dict[str, object]:
@@ -103,16 +105,16 @@ def set_best_aside(run_dir: Path, resumed: Resumed, same_task: bool) -> Path | N
     return best.rename(next(name for name in names if not name.exists()))
 
 
-def _fill_in_workers(path: Path, state: State, warn: Callable[[str], None]) -> Path | None:
-    """Workers that were in mid-step at this checkpoint continue from the last whole one."""
-    absent, workers = checkpoints.absent_workers(state["schedule"]), state["schedule"]["workers"]
-    lack = f"{path} lacks the state of worker {', '.join(map(str, absent))}, and any replay buffer in it"
+def _fill_in_workers(path: Path, state: State, warn: Callable[[str], None]) -> None:
+    """Format 1 has nothing of a worker that was in mid-step, and names the last checkpoint that has."""
+    workers = state["schedule"]["workers"]
+    absent = ", ".join(str(index) for index, saved in enumerate(workers) if not saved)
+    lack = f"{path} lacks the state of worker {absent}, and any replay buffer in it"
     try:
         whole = path.with_name(state["whole"])
         earlier = checkpoints.load(whole)["schedule"]["workers"]
         state["schedule"]["workers"] = [now or before for now, before in zip(workers, earlier, strict=True)]
     except Exception:  # There was none, or it is gone or damaged.
         warn(f"{lack}. That starts afresh.")
-        return None
-    warn(f"{lack}. That comes from {whole}.")
-    return whole
+    else:
+        warn(f"{lack}. That comes from {whole}.")

@@ -66,11 +66,13 @@ class Run:
         self._evaluator = Evaluator(self._factory, server, self._stop, best, self._same_task)
         self._dispatcher = Dispatcher(listeners, self._stop, self._has_events if plan.config.on_one_thread else None)
         self._callbacks_state: State = self._state.get("callbacks", {})
+        buffers = plan.config.workers if plan.algorithm.replay and plan.config.save_replay else 0
+        self._replays = checkpoints.replays(folder / "checkpoints", self._state, buffers, plan.config.envs_per_worker)
         self._schedule = self._make_schedule()
         self._schedule.set_state(self._state.get("schedule", {}))
         self._ready = threading.Lock()
         self._summary: State = {}
-        self.has_files = self._wound_down = False
+        self.has_files = self._wound_down = self._put_off = False
 
     def interrupt(self, reason: str) -> None:
         """Safe from any thread."""
@@ -115,10 +117,16 @@ class Run:
         config, plan, steps = self._config, self._plan, self._first_steps
 
         def build(index: int, server: ServerHandle) -> Runnable:
-            if config.runtime != "ray":
-                return Worker(self._factory, server, index, steps)
-            remote = functools.partial(placing.build_remote, plan.algorithm, config, plan.task, plan.make_env)
-            return ray_cluster.RayWorker(index, config, remote, server, self._stop.is_set)
+            saved = self._replays[index] if self._replays else None
+            worker: Runnable
+            if config.runtime == "ray":
+                remote = functools.partial(placing.build_remote, plan.algorithm, config, plan.task, plan.make_env)
+                worker = ray_cluster.RayWorker(index, config, remote, server, self._stop.is_set, saved)
+            else:
+                worker = Worker(self._factory, server, index, steps, saved.read if saved else tuple)
+            if saved:
+                saved.rows_since = worker.rows_since
+            return worker
 
         indices = range(config.workers)
         if not config.on_one_thread:
@@ -151,7 +159,7 @@ class Run:
         self._recorder = closing.enter_context(contextlib.closing(recorder))
         if not self._same_task:
             recorder.forget_best()
-        self._saver = Saver(self._folder, plan, self._server, recorder, self._terminal)
+        self._saver = Saver(self._folder, plan, self._server, recorder, self._terminal, self._replays)
         self._terminal.say(
             f"{config.algo} on {as_text(config.env)}: {config.workers} workers × {config.envs_per_worker} "
             f"environments on {config.runtime}, learning on the {backend.device_name(self._server.networks.large)}, "
@@ -198,7 +206,7 @@ class Run:
             self._check_folder()
             self._catch_up()
             self._terminal.show(self._recorder.status(), console.poll() if console else [])
-            if time.monotonic() >= save_at:
+            if self._put_off or time.monotonic() >= save_at:
                 self._save()
                 save_at = time.monotonic() + config.checkpoint_seconds
 
@@ -230,9 +238,20 @@ class Run:
 
     def _checkpoint(self) -> None:
         last = self._wound_down
+        for replay in self._replays:  # Most of the writing, while the workers go on.
+            replay.catch_up()
         with self._schedule.state(patience=0 if last else _GRACE_SECONDS) as schedule_state:
             self._guard(self._catch_up)
-            self._saver.checkpoint(schedule_state, last, self._deliver_late)
+            self._put_off = not schedule_state.get("exact", True) and self._has_better_checkpoint()
+            if not self._put_off:
+                self._saver.checkpoint(schedule_state, self._deliver_late)
+
+    def _has_better_checkpoint(self) -> bool:
+        """Than one from mid-step, which does not resume exactly. If the run goes on, the next tick tries again."""
+        earlier = self._saver.last_checkpoint
+        if not (earlier and earlier.exists()):
+            return False
+        return not self._wound_down or earlier.stem == str(self._server.progress.steps)
 
     def _deliver_late(self, metrics: Metrics) -> State:
         """The episodes that ended while a checkpoint began."""

@@ -10,7 +10,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tf_a3c.config import flag_files
@@ -23,6 +23,7 @@ from tf_a3c.models.backend import keras, tf
 from tf_a3c.monitoring.recorder import Recorder
 from tf_a3c.monitoring.terminal import Terminal
 from tf_a3c.saving import atomic, checkpoints, exports, resuming, run_folder
+from tf_a3c.saving.replay_files import ReplayFiles
 from tf_a3c.training import planning
 from tf_a3c.version import VERSION
 
@@ -35,17 +36,12 @@ def write_settings(folder: Path, plan: planning.Plan) -> None:
 
 class Saver:
     def __init__(
-        self, folder: Path, plan: planning.Plan, server: ParameterServer, recorder: Recorder, terminal: Terminal
-    ) -> None:
-        self._folder, self._plan, self._server, self._recorder, self._terminal = (
-            folder,
-            plan,
-            server,
-            recorder,
-            terminal,
-        )
+        self, folder: Path, plan: planning.Plan, server: ParameterServer, recorder: Recorder, terminal: Terminal,
+        replays: Sequence[ReplayFiles],
+    ) -> None:  # fmt: skip
+        self._folder, self._plan, self._server = folder, plan, server
+        self._recorder, self._terminal, self._replays = recorder, terminal, replays
         self.last_checkpoint = plan.checkpoint.path if plan.checkpoint else None
-        self._whole = plan.checkpoint.whole if plan.checkpoint else None
         self.folder_was_deleted = False
         self._exported: dict[str, Snapshot] = {}
         self._plot_after = 0.0
@@ -56,16 +52,9 @@ class Saver:
             self.folder_was_deleted |= not os.path.exists(self._folder / ".lock")
             write_settings(self._folder, self._plan)
 
-    def checkpoint(self, schedule_state: State, last: bool, deliver: Callable[[Metrics], State]) -> None:
+    def checkpoint(self, schedule_state: State, deliver: Callable[[Metrics], State]) -> None:
         """`deliver` hands over the last episodes, and gives the state that the callbacks then have."""
-        config, absent = self._plan.config, checkpoints.absent_workers(schedule_state)
-        if absent:
-            self._warn_of(absent)
-            # An earlier checkpoint resumes exactly, and one of the same step would be overwritten.
-            if (config.deterministic and not last) or (
-                self._whole and self._whole.stem == str(self._server.progress.steps)
-            ):
-                return
+        config, replays = self._plan.config, [replay.get_state() for replay in self._replays]
         server_state, metrics = self._server.take_state()
         kept = {
             name: value
@@ -80,14 +69,10 @@ class Saver:
             "recorder": self._recorder.get_state(),
             "schedule": schedule_state,
             "callbacks": kept,
-            "whole": self._whole.name if absent and self._whole else None,
+            "replays": replays,
         }
-        steps = server_state["ledger"]["steps"]
-        spare = self._whole if absent else None
-        self.last_checkpoint = checkpoints.save(
-            self._folder / "checkpoints", steps, state, config.keep_checkpoints, spare
-        )
-        self._whole = spare if absent else self.last_checkpoint
+        steps, folder = server_state["ledger"]["steps"], self._folder / "checkpoints"
+        self.last_checkpoint = checkpoints.save(folder, steps, state, config.keep_checkpoints, self._replays)
 
     def export(self) -> None:
         recorder = self._recorder
@@ -145,12 +130,3 @@ class Saver:
             line = f"{what} holds more than numbers, text, arrays, lists and dicts, so a resume will lack it."
             self._terminal.warn_once(what, line)
         return storable
-
-    def _warn_of(self, absent: list[int]) -> None:
-        config = self._plan.config
-        who = "a worker" if config.deterministic else f"worker {', '.join(map(str, absent))}"
-        what = "replay buffer" if config.save_replay else "episode"
-        kept = f"The last whole checkpoint, {self._whole}, is kept" if self._whole else "No checkpoint is whole yet"
-        self._terminal.warn_once(
-            who, f"{who} is inside a step, so its {what} cannot be saved. {kept}. See --env_timeout."
-        )
