@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, last_weights, rows
+from tests.helpers import last_state, last_weights, rows, wait_until
 from tf_a3c import RunError, UsageError
 from tf_a3c.monitoring import plots
 
@@ -229,6 +229,50 @@ def test_training_waits_for_a_slow_callback(train):
 
     result = train(toys.Levels, callbacks=[At(1, dawdle), events], max_steps=10**9, **SMALL)
     assert len(counts) < 30 and len(events.episodes) == result.summary["episodes"]
+
+
+@pytest.mark.parametrize(
+    ("event", "flags"),
+    [
+        ("on_start", {}),
+        ("on_episode", {}),
+        ("on_episode", {"deterministic": True}),
+        ("on_evaluation", {"eval_episodes": 1}),
+        ("on_end", {"max_steps": 100}),
+    ],
+    ids=str,
+)
+def test_a_callback_that_never_returns_is_named_and_the_run_is_saved(train, tmp_path, monkeypatch, event, flags):
+    monkeypatch.setattr("tf_a3c.training.run._GRACE_SECONDS", 0.3)
+    over, log = threading.Event(), tmp_path / "log.txt"
+    stuck = type("Upload", (), {event: lambda *arguments: over.wait()})()
+
+    def interrupt_once_saved(run_dir, finished):
+        saved = event == "on_start" or (tmp_path / "summary.json").exists()
+        if saved and f"the callback Upload.{event} has not returned" in log.read_text():
+            raise KeyboardInterrupt
+
+    flags = {"max_steps": 10**9, "checkpoint_seconds": 0.5, "on_progress": interrupt_once_saved, **SMALL, **flags}
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train(toys.Levels, run_dir=tmp_path, callbacks=[stuck], **flags)
+    finally:
+        over.set()
+    assert f"stopped waiting for the callback Upload.{event}," in log.read_text()
+    assert last_state(tmp_path)["store"]["ledger"]["episodes"] == len(rows(tmp_path)) >= (event != "on_start")
+    wait_until(lambda: "callbacks" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_what_a_slow_callback_does_after_the_last_save_is_saved_too(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_a3c.training.run._GRACE_SECONDS", 0.3)
+
+    def outlast(run):
+        run.stop()
+        wait_until((tmp_path / "summary.json").exists)
+        run.state["done"] = True
+
+    train(toys.Levels, run_dir=tmp_path, callbacks=[At(1, outlast), events := Events()], **SMALL)
+    assert last_state(tmp_path)["callbacks"] == {"done": True} and len(events.episodes) == len(rows(tmp_path))
 
 
 def test_the_policy_of_a_run_is_its_weights_at_that_moment(train):

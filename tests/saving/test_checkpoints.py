@@ -31,6 +31,7 @@ def copied_run(pendulum_run, tmp_path):
     [
         (toys.Drift, {"lstm": True, "noisy": True}),
         (toys.Recall, {"env_kwargs": {"masked": True}, "runtime": "processes"}),
+        (toys.Drift, {"algo": "sac", "replay_size": 300, "warmup_steps": 100, "hidden_sizes": 8, "batch_size": 8}),
     ],
 )
 def test_a_resumed_run_equals_a_straight_one(train, env, flags):
@@ -164,11 +165,12 @@ def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fi
         shutil.copytree(fixture, tmp_path / "run"),
         json.loads((fixture / "expected.json").read_text()),
     )
-    policy = tf_a3c.load_policy(run_dir)
+    policy = tf_a3c.load_policy(run_dir, trust=True)
     np.testing.assert_allclose([policy.act(seen) for seen in expected["observations"]], expected["actions"], atol=1e-5)
     assert plot.main([str(run_dir)]) == 0
     before = rows(run_dir)
-    assert train(run_dir=run_dir, resume=True, max_steps=400, workers=None, eval_episodes=None).summary["steps"] >= 400
+    resumed = train(run_dir=run_dir, resume=True, trust=True, max_steps=400, workers=None, eval_episodes=None)
+    assert resumed.summary["steps"] >= 400
     assert rows(run_dir)[: len(before)] == before and len(rows(run_dir)) > len(before)
     assert "warning" not in (run_dir / "log.txt").read_text() and not (run_dir / "best_1").exists()
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.experience.test_collector import SNAPSHOT, Constant
 from tests.experience.test_replay import Numbered
-from tests.helpers import ROOT, collector_for, plan
+from tests.helpers import ROOT, collector_for, last_state, plan
 from tf_a3c.experience import replay
 from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.saving import checkpoints, replay_files
@@ -62,6 +62,12 @@ class Saved:
 
     def on_disk(self):
         return {path: path.stat().st_size for path in (self.folder / "replay").iterdir()}
+
+
+def saved_steps(run_dir):
+    """In the replay buffer of a run with one environment."""
+    (files,) = checkpoints.replays(run_dir / "checkpoints", last_state(run_dir), 1, 1)
+    return sum(int(rows.data["drawable"].sum()) for rows in files.read())
 
 
 def contents(buffer):

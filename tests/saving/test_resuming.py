@@ -141,8 +141,17 @@ def test_without_checkpoints_nothing_is_overwritten(copied_run):
     assert contents(copied_run) == before
 
 
-def test_a_run_killed_before_its_first_save_starts_again(stops):
-    assert resume(stops[1][0]).checkpoint is None
+def test_a_run_killed_before_its_first_save_starts_again_and_keeps_its_tables(stops, train, tmp_path):
+    run_dir = shutil.copytree(stops[1][0], tmp_path / "run")
+    before = contents(run_dir)
+    summary = tf_a3c.train(Watched, run_dir=run_dir, resume=True, max_steps=20).summary
+    kept = contents(run_dir / "attempt_1")
+    assert rows(run_dir / "attempt_1") and kept == {
+        name: data for name, data in before.items() if name not in ("config.flags", "log.txt")
+    }
+    assert (rows(run_dir)[0]["episode"], summary["resumes"]) == (1, 1)
+    said = f"before its first checkpoint, so it starts again, and its tables are kept in {run_dir / 'attempt_1'}."
+    assert said in (run_dir / "log.txt").read_text()
 
 
 def test_a_cut_config_flags_is_refused(copied_run):

@@ -10,14 +10,15 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
+import gymnasium as gym
 import pytest
 
 import tf_a3c
 from tests import toys
 from tests.helpers import ENVIRONMENT, last_state, rows, start_main, wait_until
+from tests.saving.test_replay_files import saved_steps
 from tf_a3c.config import command
-from tf_a3c.training import planning
+from tf_a3c.runtimes.stop import Stop
 
 ONE_EACH = {"envs_per_worker": 1, "t_max": 8}
 
@@ -156,31 +157,77 @@ def test_a_folder_that_is_deleted_in_mid_run_is_saved_again_and_resumes(train, t
     assert rows(run_dir)[-1]["episode"] == summary["episodes"] and f"{steps}.npz" in (run_dir / "log.txt").read_text()
 
 
-def test_a_stuck_worker_keeps_its_replay_in_the_last_whole_checkpoint(train, tmp_path, monkeypatch, hang):
-    flags = {"algo": "dqn", "run_dir": tmp_path, "resume": True, "hidden_sizes": 4, "keep_checkpoints": 2}
-    train(toys.Clock, max_steps=200, **flags)
-    whole, before = planning.make_plan({}, tmp_path, True).checkpoint.path, last_state(tmp_path)["schedule"]["workers"]
+@pytest.mark.parametrize("flags", [{"algo": "sac"}, {"algo": "dqn", "prioritized": True, "deterministic": True}])
+def test_all_that_a_worker_collected_before_it_hung_is_saved(train, tmp_path, monkeypatch, hang, flags):
     monkeypatch.setattr("tf_a3c.training.run._GRACE_SECONDS", 0.1)
     monkeypatch.setattr("tf_a3c.runtimes.threads._ABORT_SECONDS", 0)
+    stuck, taken = threading.Event(), []
 
-    class Stuck(toys.Clock):
-        def __init__(self, env_index):
-            self.index = env_index
+    class Stuck(toys.Drift if flags["algo"] == "sac" else toys.Clock):
+        def pay(self, action):
+            if threading.current_thread().name.startswith("worker") and not stuck.is_set():
+                if len(taken) == 200:
+                    stuck.set()
+                    hang()
+                taken.append(action)
+            return 1.0
 
-        def begin(self):
-            if self.index == 1:
-                hang()
-
-    def stop_once_two_are_newer(run_dir, finished):
-        if len(list(tmp_path.glob("checkpoints/[0-9]*.npz"))) > 2:
+    def interrupt_once_stuck(run_dir, finished):
+        if stuck.is_set():
             raise InterruptedError
 
+    flags = {**flags, "run_dir": tmp_path, "hidden_sizes": 4, "workers": 1, "warmup_steps": 100, **ONE_EACH}
     with pytest.raises(InterruptedError):
-        train(Stuck, max_steps=1e9, checkpoint_seconds=0.01, on_progress=stop_once_two_are_newer, **flags)
-    assert (tmp_path / "log.txt").read_text().count("worker 1 is inside a step, so its replay buffer") == 1
-    resumed = planning.make_plan({"env": toys.Clock}, tmp_path, True)
-    assert resumed.checkpoint.path != whole and f"comes from {whole}" in resumed.warnings[0]
-    np.testing.assert_equal(resumed.checkpoint.state["schedule"]["workers"][1], before[1])
+        train(Stuck, on_progress=interrupt_once_stuck, **flags)
+    assert saved_steps(tmp_path) == 200
+    before = last_state(tmp_path)["store"]["ledger"]["steps"]
+    train(Stuck, resume=True, max_steps=before + 80, **flags)
+    assert saved_steps(tmp_path) >= 272
+    assert ("this resume is not exact" in (tmp_path / "log.txt").read_text()) == ("deterministic" in flags)
+
+
+class InItsOwnProcesses(gym.vector.AsyncVectorEnv):
+    def __init__(self):
+        super().__init__([toys.Clock] * 2)
+
+
+def test_ctrl_c_is_no_error_though_it_also_ends_a_vectors_processes(tmp_path):
+    flags = ["--env=tests.training.test_saver:InItsOwnProcesses", "--workers=2", "--max_steps=1e9"]
+    with start_main(*flags, f"--run_dir={tmp_path}", stderr=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            wait_until(lambda: process.poll() or ((tmp_path / "episodes.csv").exists() and len(rows(tmp_path)) > 50))
+            os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, stopped_by(tmp_path)) == (130, "sigint"), errors
+
+
+def test_an_interrupt_excuses_only_what_it_could_have_caused(monkeypatch):
+    broken, unwritten = EOFError(), OSError()
+    (stop := Stop()).fail(broken, excusable=True)
+    assert stop.error is broken
+    monkeypatch.setattr("tf_a3c.runtimes.stop._SAME_MOMENT_SECONDS", -1)
+    (earlier := Stop()).fail(broken, excusable=True)
+    for each in (stop, earlier):
+        each.interrupt("sigint")
+    assert (stop.error, stop.reason, earlier.error, earlier.reason) == (None, "sigint", broken, "error")
+    stop.fail(unwritten)
+    assert stop.error is unwritten
+
+
+def test_the_log_has_times_and_the_summary_counts_resumes_and_restarts(train, tmp_path):
+    flags = {"env_kwargs": {"fault": "raise", "where": 0}, "max_restarts": 9, "workers": 1, **ONE_EACH}
+    first = train(toys.Faulty, max_steps=40, deterministic=True, **flags)
+    assert (first.summary["resumes"], first.summary["restarts"]) == (0, 1)
+    run_dir, earlier = first.run_dir, (first.run_dir / "config.flags").read_text()
+    for _ in range(2):
+        summary = tf_a3c.train(toys.Faulty, run_dir=run_dir, resume=True, max_steps=80).summary
+    log = (run_dir / "log.txt").read_text()
+    assert summary["resumes"] == 2 and summary["restarts"] == log.count("Rebuilding it") > 1
+    assert all(time.strptime(line[:21], "%Y-%m-%d %H:%M:%S  ") for line in log.splitlines())
+    assert [path.read_text() for path in run_dir.glob("config_*.flags")] == [earlier]
+    assert "--max_steps=80" in (run_dir / "config.flags").read_text()
 
 
 @pytest.mark.parametrize("episodes", [1, 1000])  # Whether the output fits in Python's buffer.

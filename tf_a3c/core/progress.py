@@ -5,6 +5,7 @@ import dataclasses
 import time
 
 from tf_a3c.config.settings import Config
+from tf_a3c.envs.restarts import Restart
 from tf_a3c.experience.records import Episode, Report, State
 from tf_a3c.runtimes.stop import Stop
 
@@ -37,6 +38,7 @@ class Progress:
         self._config, self._stop = config, stop
         self.steps, self.episodes, self.updates, self.total_staleness = steps, 0, 0, 0
         self.terminates = False
+        self.resumes = self.restarts = 0
         self.metrics = Metrics()
         self._clock: tuple[float, float | None] = (0.0, None)  # Seconds so far, and since when it has run.
 
@@ -63,7 +65,9 @@ class Progress:
                 self.metrics.episodes.append(Episode(*place, length, total_reward, info))
         self.steps += report.steps
         self.terminates |= report.terminated
-        self.metrics.warnings += report.warnings
+        for warning in report.warnings:
+            self.metrics.warnings.append(warning)
+            self.restarts += isinstance(warning, Restart)
         if updated:
             staleness = max(0, self.updates - report.version)
             self.updates += report.updates
@@ -83,10 +87,11 @@ class Progress:
             self._stop.request("max_seconds")
 
     def get_state(self) -> State:
-        names = ("steps", "episodes", "updates", "total_staleness", "seconds", "terminates")
+        names = ("steps", "episodes", "updates", "total_staleness", "seconds", "terminates", "resumes", "restarts")
         return {name: getattr(self, name) for name in names}
 
     def set_state(self, state: State) -> None:
         self.steps, self.episodes, self.updates = state["steps"], state["episodes"], state["updates"]
         self.total_staleness, self._clock = state["total_staleness"], (state["seconds"], None)
         self.terminates = state.get("terminates", False)
+        self.resumes, self.restarts = state.get("resumes", 0), state.get("restarts", 0)

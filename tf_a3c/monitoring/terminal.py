@@ -1,4 +1,4 @@
-"""What a run prints: a live bar on a terminal, plain lines elsewhere, and all lines in log.txt."""
+"""What a run prints: a live bar on a terminal, plain lines elsewhere, and all lines in log.txt, with their times."""
 
 import contextlib
 import dataclasses
@@ -95,9 +95,11 @@ class Terminal:
             self.warn_once(what, f"{what} could not be written, and the run goes on: {one_line(error)}")
 
     def log(self, text: str) -> None:
+        now = time.strftime("%Y-%m-%d %H:%M:%S")
+        lines = "".join(f"{now}  {line}\n" for line in text.splitlines())
         # Opened each time, since an editor may have replaced the file.
         with self.optional("log.txt"), self._log_path.open("ab") as file:
-            file.write(f"{text}\n".encode(errors="replace"))
+            file.write(lines.encode(errors="replace"))
 
     def show(self, status: Status, below: list[RenderableType]) -> None:
         """`below` is drawn under the bar."""

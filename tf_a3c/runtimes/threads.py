@@ -72,7 +72,7 @@ class Threads:
                 if work:
                     work()
             except BaseException as error:
-                self._stop.fail(error)
+                self._stop.fail(error, excusable=True)
             at_rest.set()
             self._may_close.wait()
             with contextlib.suppress(BaseException):  # The run is saved, and has its outcome.

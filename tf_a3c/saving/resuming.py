@@ -1,4 +1,4 @@
-"""--resume: what a run folder holds, and what carries over. Only `set_best_aside` changes the folder."""
+"""--resume: what a run folder holds, and what carries over. Only the `set_…_aside` change the folder."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from tf_a3c.config.options import Options
 from tf_a3c.config.values import as_text
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.records import State
-from tf_a3c.saving import checkpoints, run_folder, saved_policy
+from tf_a3c.saving import atomic, checkpoints, metrics_table, run_folder, saved_policy, tables
 
 # A score says nothing about a task in which one of these differs.
 _SCORING = (
@@ -101,8 +101,33 @@ def set_best_aside(run_dir: Path, resumed: Resumed, same_task: bool) -> Path | N
         newer = saved_policy.read(best / "actor.h5").description["steps"] > (known["steps"] if known else -1)
     if not best.exists() or (same_task and not newer):
         return None
-    names = (run_dir / f"best_{number}" for number in itertools.count(1))
-    return best.rename(next(name for name in names if not name.exists()))
+    return best.rename(_numbered(best))
+
+
+def set_flags_aside(run_dir: Path, new_text: str) -> Path | None:
+    """Keeps a copy of config.flags if it is about to change."""
+    path = run_dir / run_folder.RunFolder.SETTINGS
+    if (old := path.read_bytes()).splitlines() == new_text.encode().splitlines():
+        return None
+    with atomic.replacing(copy := _numbered(path)) as partial:
+        partial.write_bytes(old)
+    return copy
+
+
+def set_attempt_aside(run_dir: Path) -> Path | None:
+    """Moves away what a run recorded before it was killed with no checkpoint, since it starts again."""
+    records = [run_dir / name for name in (*tables.COLUMNS, metrics_table.NAME, "tensorboard")]
+    if not (found := [path for path in records if path.exists()]):
+        return None
+    (aside := _numbered(run_dir / "attempt")).mkdir()
+    for path in found:
+        path.rename(aside / path.name)
+    return aside
+
+
+def _numbered(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _fill_in_workers(path: Path, state: State, warn: Callable[[str], None]) -> None:

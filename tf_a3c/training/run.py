@@ -1,5 +1,6 @@
 """One run: wires its parts together, supervises them, and shuts them down."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_a3c.config import defaults
+from tf_a3c.config import defaults, flag_files
 from tf_a3c.config.values import as_text
 from tf_a3c.core import placing
 from tf_a3c.core.parameter_server import ParameterServer
@@ -38,7 +39,7 @@ from tf_a3c.training.planning import Plan
 from tf_a3c.training.saver import Saver, write_settings
 
 _TICK_SECONDS = 0.1
-_GRACE_SECONDS = 5.0  # How long a worker may take to finish its step, for a checkpoint or at the end.
+_GRACE_SECONDS = 5.0  # How long a step or a callback may hold up a checkpoint, or the end.
 _CLOSING_SECONDS = 10.0
 
 
@@ -66,22 +67,24 @@ class Run:
         self._evaluator = Evaluator(self._factory, server, self._stop, best, self._same_task)
         self._dispatcher = Dispatcher(listeners, self._stop, self._has_events if plan.config.on_one_thread else None)
         self._callbacks_state: State = self._state.get("callbacks", {})
+        self._figures: collections.deque[tuple[str, float, tuple[int, float]]] = collections.deque()  # Theirs.
         buffers = plan.config.workers if plan.algorithm.replay and plan.config.save_replay else 0
         self._replays = checkpoints.replays(folder / "checkpoints", self._state, buffers, plan.config.envs_per_worker)
         self._schedule = self._make_schedule()
         self._schedule.set_state(self._state.get("schedule", {}))
         self._ready = threading.Lock()
         self._summary: State = {}
-        self.has_files = self._wound_down = self._put_off = False
+        self.has_files = self._wound_down = self._put_off = self._callbacks_lag = False
 
     def interrupt(self, reason: str) -> None:
         """Safe from any thread."""
         self._evaluator.cancelled = True
-        self._stop.request(reason)
+        self._stop.interrupt(reason)
 
     def hurry(self) -> None:
-        """Ends every wait for an environment. Safe from any thread."""
-        self._threads.impatient = self._dispatcher.hurried = True
+        """Ends every wait for an environment or a callback. Safe from any thread."""
+        self._threads.impatient = True
+        self._dispatcher.close()
 
     def execute(self, with_console: bool) -> State:
         """Trains, saves, and returns the summary. The environments stay open until `close`."""
@@ -91,12 +94,15 @@ class Run:
             except OSError as error:
                 raise RunError(cannot_write(self._folder, error)) from error
             self.has_files = True
+            closing.callback(self._dispatcher.close)
             self._guard(lambda: self._train(closing, with_console))
             self._stop.request("error")
             self._guard(self._wind_down)
             self._save(last=True)
             self._terminal.end_bar()
-            self._dispatcher.end()
+            self._guard(self._end_callbacks)
+            for excused in self._stop.excused:
+                self._terminal.log(f"this came with the interrupt:\n{''.join(traceback.format_exception(excused))}")
             if (raised := self._dispatcher.error) and raised is self._stop.error:
                 self._terminal.log("".join(traceback.format_exception(raised)))
                 raised.add_note(f"The run is saved in {self._folder}, and resume=True continues it.")
@@ -152,6 +158,10 @@ class Run:
         plan, config = self._plan, self._config
         # First, so that a kill never leaves the old best under the new task's flags.
         aside = plan.checkpoint and resuming.set_best_aside(self._folder, plan.checkpoint, self._same_task)
+        resumed = (self._folder / "config.flags").exists()
+        self._server.progress.resumes += resumed
+        old_flags = resumed and resuming.set_flags_aside(self._folder, flag_files.write(plan.settings))
+        attempt = resumed and not plan.checkpoint and resuming.set_attempt_aside(self._folder)
         write_settings(self._folder, plan)
         self._terminal = Terminal(self._folder / "log.txt", config.quiet, plain=config.eager)
         closing.callback(self._terminal.end_bar)
@@ -170,6 +180,11 @@ class Run:
             self._terminal.say(f"resuming from {plan.checkpoint.path}")
         else:
             self._terminal.say(defaults.describe(config, plan.traits))
+        if resumed and not plan.checkpoint:
+            kept = f", and its tables are kept in {attempt}" if attempt else ""
+            self._terminal.warn(f"this run was stopped before its first checkpoint, so it starts again{kept}.")
+        if old_flags:
+            self._terminal.say(f"the flags have changed, and the earlier ones are kept as {old_flags}")
         if aside:
             why = "is newer than this checkpoint" if self._same_task else "was scored on another task"
             self._terminal.say(f"best/ {why}, so it is kept as {aside}")
@@ -188,8 +203,10 @@ class Run:
 
     def _train(self, closing: contextlib.ExitStack, with_console: bool) -> None:
         config = self._config
-        parts = self._server, self._stop, self._recorder.record_figure, self._callbacks_state
+        parts = self._server, self._stop, self._note_figure, self._callbacks_state
         self._dispatcher.start(callbacks.Run(self._folder, self._plan.settings, *parts))
+        if not self._await_callbacks(lambda: self._stop.is_set() and self._callback_is_overdue()):
+            return
         self._server.progress.check_budget()
         self._schedule.start(self._threads)
         if config.eval_episodes and not config.on_one_thread:
@@ -210,6 +227,43 @@ class Run:
                 self._save()
                 save_at = time.monotonic() + config.checkpoint_seconds
 
+    def _note_figure(self, name: str, value: float) -> None:
+        """From the callbacks' thread. Only the supervisor writes."""
+        self._figures.append((name, value, (self._server.progress.steps, self._server.progress.seconds)))
+
+    def _record_figures(self) -> None:
+        for _ in range(len(self._figures)):
+            self._recorder.record_figure(*self._figures.popleft())
+
+    def _callback_is_overdue(self) -> bool:
+        return bool(self._dispatcher.running_longer_than(_GRACE_SECONDS))
+
+    def _await_callbacks(self, give_up: Callable[[], bool]) -> bool:
+        """Whether they have had every event."""
+        while not (delivered := self._dispatcher.wait(_TICK_SECONDS)):
+            if name := self._dispatcher.running_longer_than(_GRACE_SECONDS):
+                line = f"the callback {name} has not returned after {_GRACE_SECONDS:g} s, and the run waits for it."
+                self._terminal.warn_once(name, line)
+            if self._dispatcher.closed or give_up():
+                break
+        self._record_figures()
+        return delivered
+
+    def _settle_callbacks(self) -> None:
+        self._callbacks_lag = not self._await_callbacks(lambda: self._dispatcher.seconds_behind() > _GRACE_SECONDS)
+
+    def _end_callbacks(self) -> None:
+        """The run is saved, so they may take as long as the user will wait."""
+        stop = self._stop
+        if self._await_callbacks(lambda: stop.interrupted and self._callback_is_overdue()):
+            if self._callbacks_lag:
+                self._save(last=True)
+            self._dispatcher.end()
+            was_interrupted = stop.interrupted  # Then `on_end` has until a second interrupt.
+            self._await_callbacks(lambda: stop.interrupted and not was_interrupted)
+        if name := self._dispatcher.running_longer_than(0):
+            self._terminal.warn(f"stopped waiting for the callback {name}, which has not returned. The run is saved.")
+
     def _set_paused(self, paused: bool) -> None:
         (self._schedule.unpaused.clear if paused else self._schedule.unpaused.set)()
         self._server.progress.run_clock(not paused)
@@ -222,6 +276,7 @@ class Run:
 
     def _catch_up(self) -> None:
         recorder = self._recorder
+        self._record_figures()
         with self._dispatcher.delivering():
             self._deliver(self._server.take_metrics())
             for _ in range(self._evaluator.finished.qsize()):
@@ -241,7 +296,9 @@ class Run:
         for replay in self._replays:  # Most of the writing, while the workers go on.
             replay.catch_up()
         with self._schedule.state(patience=0 if last else _GRACE_SECONDS) as schedule_state:
-            self._guard(self._catch_up)
+            self._guard(self._catch_up, self._settle_callbacks)
+            if self._callbacks_lag and "exact" in schedule_state:
+                schedule_state["exact"] = False
             self._put_off = not schedule_state.get("exact", True) and self._has_better_checkpoint()
             if not self._put_off:
                 self._saver.checkpoint(schedule_state, self._deliver_late)
@@ -257,6 +314,7 @@ class Run:
         """The episodes that ended while a checkpoint began."""
         with self._dispatcher.delivering():
             self._deliver(metrics)
+        self._settle_callbacks()
         return self._callbacks_state
 
     def _summarise(self, last: bool) -> None:

@@ -58,7 +58,7 @@ class Saver:
         server_state, metrics = self._server.take_state()
         kept = {
             name: value
-            for name, value in deliver(metrics).items()
+            for name, value in list(deliver(metrics).items())
             if self._storable(f"run.state[{name!r}]", {name: value})
         }
         server_state["steering"] = self._server.steering.get_state(self._storable)
@@ -99,6 +99,8 @@ class Saver:
             "seconds": round(progress.seconds, 3),
             "steps_per_second": round(progress.steps / progress.seconds, 1) if progress.seconds else 0.0,
             "stopped_by": stopped_by,
+            "resumes": progress.resumes,
+            "restarts": progress.restarts,
             "best_eval_return": self._recorder.best_return,
             "success_rate": self._recorder.success_rate,
             "info_means": self._recorder.info_means,
