@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
+from unittest import mock
 
 import cloudpickle
 import numpy as np
@@ -60,12 +61,15 @@ def connect(config: Config, weights: int = 0) -> Iterator[None]:
             raise UsageError(f"Ray is not installed. Install it with: {install_command('ray')}") from None
         if not ray.is_initialized():
             room = object_store_bytes(config, weights)
-            local = {"address": "local", "include_dashboard": False, "object_store_memory": room}
+            # Ray asks a cloud's metadata addresses about any TPU that it finds, and from its API server, which
+            # starts even with the dashboard and usage statistics off. Workers need neither.
+            local = {"address": "local", "resources": {"TPU": 0}, "object_store_memory": room}
             where = {"address": config.ray_address} if config.ray_address else local
             undo.callback(ray.shutdown)
             on_sigterm, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
             try:
-                ray.init(**where, log_to_driver=False, logging_level=logging.ERROR)
+                with mock.patch("ray._private.node.Node.start_api_server"):
+                    ray.init(**where, log_to_driver=False, logging_level=logging.ERROR)
             except Exception as error:
                 raise UsageError(f"cannot reach Ray ({one_line(error)}). Check --ray_address.") from error
             finally:  # Ray's own handler would exit without saving.
