@@ -1,6 +1,7 @@
 """Write a run's policy in another format, and check that it acts the same.
 
 python -m tf_a3c.export --run_dir=runs/NAME --out=actor.tflite
+python -m tf_a3c.export --run_dir=runs/NAME --out=drawing.onnx --sample
 python -m tf_a3c.export --run_dir=runs/NAME --out=pendulum_actor.h5 --format=keras2
 """
 
@@ -17,6 +18,7 @@ from tf_a3c.config.options import Settings as Given
 from tf_a3c.config.options import option, options_of
 from tf_a3c.config.values import choice, switch, text
 from tf_a3c.errors import RunError, UsageError, one_line
+from tf_a3c.models import choosing, standalone
 from tf_a3c.saving import atomic, keras_models, saved_policy
 
 # Keras picks its parser by suffix, so each format has to have its own. The first that fits a name is its default.
@@ -37,6 +39,7 @@ class Settings(saved_policy.Source):
         None, text, "A .h5, .weights.h5, .keras, .tflite or .onnx file, or a folder for a SavedModel."
     )
     format: str | None = option(None, choice(*_SUFFIXES), f"{', '.join(_SUFFIXES)} (default: as --out ends).")
+    sample: bool = option(False, switch, "Add an input of standard normal noise, with which Box actions are drawn.")
     overwrite: bool = option(False, switch, "Replace --out if it exists.")
 
 
@@ -50,10 +53,14 @@ def _export(given: Given) -> None:
     saved = saved_policy.read(saved_policy.find(source, settings.latest), trust=settings.trust)
     if out.resolve() == saved.path.resolve():
         raise UsageError(f"{out} is the policy itself. Choose another --out.")
+    has_gaussian = bool(saved.task.actions.boxes) and saved.distribution in choosing.SAMPLERS
+    if settings.sample and not has_gaussian:
+        why = "is deterministic" if saved.task.actions.boxes else "gives scores, from which its user can draw"
+        raise UsageError(f"this policy {why}, so it takes no noise. Drop --sample.")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=atomic.PARTIAL_PREFIX, dir=out.parent) as staging:
-            gap = _write_and_compare(saved, name, Path(staging, out.name))
+            gap = _write_and_compare(saved, name, Path(staging, out.name), settings.sample)
             written = sorted(Path(staging).iterdir())
             for path in written:
                 if (out.parent / path.name).is_dir():
@@ -63,6 +70,9 @@ def _export(given: Given) -> None:
         raise UsageError(f"cannot write {out}: {error.strerror or error}. Choose another --out.") from None
     files = " and ".join(str(out.parent / path.name) for path in written)
     print(f"wrote {files}; loaded again, it acts as the trainer does (largest gap {gap:.1e})")
+    if saved.description.get("sample") and not settings.sample:
+        how = "export it with --sample" if has_gaussian else "draw from the softmax of its scores"
+        print(f"this policy does better by drawing its actions than by acting greedily: {how}")
 
 
 def _destination(settings: Settings) -> tuple[Path, str]:
@@ -84,12 +94,15 @@ def _destination(settings: Settings) -> tuple[Path, str]:
     return out, name
 
 
-def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path) -> float:
+def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path, sample: bool) -> float:
     from tf_a3c.exporting import comparison, formats
 
     try:
-        run = formats.WRITERS[name](saved, keras_models.load(saved), path)
-        gap = comparison.largest_gap(saved, run)
+        model = keras_models.load(saved)
+        if sample:
+            scaling = saved.observation_scaling, saved.observation_clip
+            model = standalone.drawing(model, saved.task, *scaling, saved.parts, saved.distribution)
+        gap = comparison.largest_gap(saved, formats.WRITERS[name](saved, model, path), sample)
     except (UsageError, OSError):
         raise
     except Exception as error:

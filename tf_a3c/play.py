@@ -29,7 +29,7 @@ from tf_a3c.saving.trained_policy import open_policy
 class Settings(saved_policy.Source):
     episodes: int = option(10, count(1, 10**7), "Episodes to play; 1 with --video.")
     seed: int = option(0, count(0, 2**32 - 1), "Episode i is reset with seed + i.")
-    sample: bool = option(False, switch, "Sample actions; the default is greedy.")
+    sample: bool | None = option(None, switch, "Draw actions, or act greedily (default: as training found better).")
     render: bool = option(False, switch, "Show the episodes in a window.")
     video: str | None = option(None, text, "Record them to FILE.mp4 or FILE.gif.")
     json: bool = option(False, switch, "Print one JSON object and nothing else.")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tf_keras
 
+from tests import pitfalls
 from tests.helpers import load_keras, plan
 from tf_a3c import UsageError, export, load_policy, play
 
@@ -46,6 +47,12 @@ def actor():
 
 def actions(policy, **keywords):
     return np.array([policy.act(observation, **keywords) for observation in SEEN])
+
+
+def test_training_keeps_their_scale_of_actions_however_wide_the_bounds(tmp_path):
+    path = Textbook(["tanh", "softplus"], outputs=2, inputs=1).saved_as(tmp_path / "actor.h5")
+    assert plan(pitfalls.WideBounds).task.actions.scale
+    assert plan(pitfalls.WideBounds, init_from=path).task.actions.scale is None
 
 
 @pytest.mark.parametrize("name", ["pendulum_actor.h5", "misleading.weights.h5"])

@@ -3,12 +3,13 @@ import shutil
 
 import gymnasium as gym
 import h5py
+import keras
 import numpy as np
 import pytest
 
 from tests.envs import awkward
 from tests.helpers import ROOT, python
-from tf_a3c import UsageError, load_policy, play
+from tf_a3c import UsageError, export, load_policy, play
 
 OBSERVATIONS = [[1, 0, 0.5], [-0.6, 0.8, -7]]
 
@@ -71,6 +72,22 @@ def test_each_export_format_keeps_its_preprocessing(tmp_path):
         load_policy(tmp_path / "actor.h5", env=env)
 
 
+def test_a_stored_export_of_format_3_acts_as_it_did(tmp_path):
+    """It has a mask, a float64 clock, a constant and scaled actions, and it draws by default."""
+    fixture = ROOT / "tests/fixtures/export_v3"
+    expected, policy = json.loads((fixture / "expected.json").read_text()), load_policy(fixture)
+    seen = expected["observations"]
+    policy.reset(0)
+    for sample, way in ((None, "drawn"), (False, "greedy")):
+        actions = policy.act_batch(seen, sample=sample)
+        np.testing.assert_allclose([[it["gear"], *it["push"]] for it in actions], expected[way], atol=1e-5)
+    masks, sensors = np.array([it["action_mask"]["gear"] for it in seen]), np.array([it["sensors"] for it in seen])
+    model = keras.models.load_model(fixture / "actor.h5", compile=False)
+    outputs = model({"action_mask": {"gear": masks}, "sensors": sensors})
+    np.testing.assert_allclose(np.c_[np.argmax(outputs["gear"], 1), outputs["push"]], expected["greedy"], atol=1e-5)
+    assert export.main([f"--run_dir={fixture}", f"--out={tmp_path}/a.onnx", "--sample"]) == 0
+
+
 class StuckOpen(gym.Wrapper):
     def close(self):
         raise OSError("still in use")
@@ -84,7 +101,7 @@ def test_a_close_that_raises_does_not_lose_the_score(capsys):
 
 
 def newer(file):
-    file["tf_a3c"].attrs["description"] = json.dumps({"format_version": 3})
+    file["tf_a3c"].attrs["description"] = json.dumps({"format_version": 4})
 
 
 def with_code(file):
@@ -106,7 +123,7 @@ def incomplete(file):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (newer, "format 3"),
+        (newer, "format 4"),
         (with_code, "contains code"),
         (linked, "link"),
         (huge, "declares"),

@@ -79,6 +79,15 @@ def test_a_pickled_policy_needs_neither_its_files_nor_tensorflow(pendulum_run, t
     assert np.isfinite(policy.value([1, 0, 2]))
 
 
+def test_one_observation_avoids_the_slow_convolution_of_cpus_without_avx_512():
+    script = (
+        "import os; os.environ.update(ONEDNN_MAX_CPU_ISA='AVX2', ONEDNN_VERBOSE='1'); import numpy, tf_a3c;"
+        "tf_a3c.load_policy('pretrained/pong').act(numpy.zeros((4, 42, 42)))"
+    )
+    result = python("-c", script)
+    assert result.returncode == 0 and "convolution,ref" not in result.stdout
+
+
 def test_evaluate_is_what_play_prints(pendulum_run):
     printed = play.play({"run_dir": str(pendulum_run.run_dir), "episodes": 2, "seed": 3, "json": True})[1]
     assert tf_a3c.evaluate(tf_a3c.load_policy(pendulum_run.run_dir), "Pendulum-v1", episodes=2, seed=3) == printed

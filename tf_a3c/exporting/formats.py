@@ -16,7 +16,7 @@ from tf_a3c.envs import spaces
 from tf_a3c.errors import UsageError
 from tf_a3c.exporting import keras2
 from tf_a3c.exporting.comparison import Runner
-from tf_a3c.models import own_network, portable
+from tf_a3c.models import own_network, portable, standalone
 from tf_a3c.models.backend import keras, quietly, tf
 from tf_a3c.saving import hdf5, keras_models
 from tf_a3c.saving.saved_policy import SavedPolicy
@@ -26,7 +26,11 @@ _ONNX_OPSET = 17
 
 
 def h5(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
-    hdf5.seal(portable.write(saved.content, path))
+    if standalone.draws(model):
+        portable.save(model, path, own_trunk=any(layer.name == "trunk" for layer in model.layers))
+    else:
+        portable.write(saved.content, path)
+    hdf5.seal(path)
     return _reloaded(saved, model, path)
 
 
@@ -44,7 +48,7 @@ def keras3(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
 
 
 def saved_model(saved: SavedPolicy, model: keras.Model, path: Path, batch: int | None = None) -> Runner:
-    inputs, outputs = _names(saved)
+    inputs, outputs = _names(saved, model)
     archive = keras.export.ExportArchive()
     archive.track(model)
     archive.add_endpoint("serving_default", *_signature(saved, model, batch))
@@ -68,7 +72,7 @@ def onnx(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     onnxruntime.disable_telemetry_events()
-    (inputs, outputs), (serve, specs) = _names(saved), _signature(saved, model, batch=None)
+    (inputs, outputs), (serve, specs) = _names(saved, model), _signature(saved, model, batch=None)
     with quietly(), warnings.catch_warnings(action="ignore"):
         # `from_function` would make an input of each tensor that a layer holds, such as a Normalization's mean.
         traced = tf.function(lambda *arrays: list(serve(*arrays).values()), autograph=False)
@@ -85,7 +89,7 @@ def onnx(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
 
 def _signature(saved: SavedPolicy, model: keras.Model, batch: int | None) -> tuple[Callable, list[tf.TensorSpec]]:
     """The model as a function of flat, named tensors."""
-    inputs, outputs = _names(saved)
+    inputs, outputs = _names(saved, model)
     tensors = _in_order_of(saved.task.observations.space, list(model.inputs))
     specs = [tf.TensorSpec((batch, *x.shape[1:]), x.dtype, name) for name, x in zip(inputs, tensors)]
     for layer in model.layers:  # The same results without a loop or a bincount, which LiteRT and ONNX lack.
@@ -101,7 +105,12 @@ def _signature(saved: SavedPolicy, model: keras.Model, batch: int | None) -> tup
 
 
 def litert(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
-    inputs, outputs = _names(saved)
+    if any(x.dtype == "float64" for x in model.inputs):
+        raise UsageError(
+            "--format=litert has no float64, and float32 would erase differences in this policy's observations. "
+            "Choose another format."
+        )
+    inputs, outputs = _names(saved, model)
     with quietly(), contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         with tempfile.TemporaryDirectory() as folder:
             saved_model(saved, model, Path(folder), batch=1)
@@ -131,13 +140,13 @@ def _interpreter() -> type:
     return Interpreter
 
 
-def _names(saved: SavedPolicy) -> tuple[list[str], list[str]]:
+def _names(saved: SavedPolicy, model: keras.Model) -> tuple[list[str], list[str]]:
     def numbered(name: str, space: gym.Space) -> list[str]:
         count = len(spaces.leaves(space))
         return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
 
     state = ["h", "c"] if saved.description["recurrent"] else []
-    inputs = numbered("observation", saved.task.observations.space) + state
+    inputs = numbered("observation", saved.task.observations.space) + state + ["noise"] * standalone.draws(model)
     return inputs, numbered("action", saved.task.actions.space) + [f"next_{name}" for name in state]
 
 

@@ -1,5 +1,7 @@
 """The forward pass of an exported actor in Keras, with whatever weights the model has at each call."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tf_a3c.models.backend import Compiled, Tensor, keras, tf
@@ -8,7 +10,7 @@ from tf_a3c.models.layout import Parts
 
 def load(
     model: "keras.Model", parts: Parts, scaling: np.ndarray, clip: float, dtype: type, recurrent_size: int
-) -> Compiled:
+) -> Callable[[np.ndarray, np.ndarray], list[np.ndarray]]:
     """As NumpyActor: encoded observations and memory -> the actor's outputs and the next memory."""
     named = {layer.name: layer for layer in model.layers}
 
@@ -24,4 +26,12 @@ def load(
         return tf.concat([outputs, *spreads], axis=1), recurrent_state
 
     specs = [tf.TensorSpec([None, *scaling.shape[1:]], dtype), tf.TensorSpec([None, recurrent_size])]
-    return Compiled(forward, specs, large=True, xla=False)
+    compiled = Compiled(forward, specs, large=True, xla=False)
+
+    def in_pairs(*arrays: np.ndarray) -> list[np.ndarray]:
+        """Without AVX-512, oneDNN gives a batch of one to its reference convolution, which is 40 times slower."""
+        if len(arrays[0]) != 1:
+            return compiled(*arrays)
+        return [result[:1] for result in compiled(*(array.repeat(2, axis=0) for array in arrays))]
+
+    return in_pairs

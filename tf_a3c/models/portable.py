@@ -1,6 +1,9 @@
 """Makes an .h5 model load in plain Keras 3, of older versions such as Colab's too."""
 
+import contextlib
 import json
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
@@ -11,7 +14,17 @@ from tf_a3c.models.backend import Model, keras
 _INITIALIZERS = ("kernel_initializer", "recurrent_initializer", "bias_initializer")
 
 
-def drop_initializers(file: h5py.File) -> None:
+def save(model: Model, path: Path, own_trunk: bool) -> None:
+    with _without_legacy_warning():
+        model.save(path)
+    # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
+    with h5py.File(path, "r+", locking=False) as file:
+        if own_trunk:
+            _name_modules(file, model)
+        _drop_initializers(file)
+
+
+def _drop_initializers(file: h5py.File) -> None:
     """Newer versions give them arguments that older ones refuse, and loading overwrites what they make."""
 
     def without(fields: dict[str, object]) -> dict[str, object]:
@@ -20,7 +33,7 @@ def drop_initializers(file: h5py.File) -> None:
     file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=without))
 
 
-def name_modules(file: h5py.File, model: Model) -> None:
+def _name_modules(file: h5py.File, model: Model) -> None:
     """The .h5 format drops them, and then takes an operator such as + for the layer of that name.
 
     So the trunk is described as in a .keras file, which Keras reads there too.
@@ -42,5 +55,22 @@ def name_modules(file: h5py.File, model: Model) -> None:
 def write(content: bytes, destination: Path) -> Path:
     destination.write_bytes(content)
     with h5py.File(destination, "r+", locking=False) as file:
-        drop_initializers(file)
+        _drop_initializers(file)
     return destination
+
+
+@contextlib.contextmanager
+def _without_legacy_warning() -> Iterator[None]:
+    """Keras advises against .h5 at every save, through absl, which would then configure the root logger."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "HDF5" not in record.getMessage()
+
+    absl_logger, placeholder = logging.getLogger("absl"), logging.NullHandler()
+    absl_logger.addFilter(keep)
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        absl_logger.removeFilter(keep)

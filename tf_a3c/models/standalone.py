@@ -8,15 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf_a3c.envs import spaces
-from tf_a3c.envs.actions import BoxActions
-from tf_a3c.envs.observations import is_categorical
+from tf_a3c.envs.observations import ObservationLayout, is_categorical
+from tf_a3c.envs.task import Task
 from tf_a3c.experience.moments import OBSERVATION_CLIP
 from tf_a3c.experience.records import Snapshot
-from tf_a3c.models import own_network
+from tf_a3c.models import action_layers, own_network
+from tf_a3c.models.action_layers import affine
 from tf_a3c.models.backend import Tensor, device, keras
-from tf_a3c.models.encoders import columns, joined
-from tf_a3c.models.layout import STATE
+from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.models.networks import Networks
+
+NOISE_INPUT = "tf_a3c_noise"
+_FARTHEST_IN_FLOAT32 = 1e4  # A mean this many σ from 0 is still read to within σ / 1000.
+_OUR_LAYERS = ("trunk", "memory", "actor", "critic")
 
 
 def build(networks: Networks, snapshot: Snapshot) -> dict[str, keras.Model]:
@@ -26,29 +30,73 @@ def build(networks: Networks, snapshot: Snapshot) -> dict[str, keras.Model]:
         return {head: _model(networks, snapshot, head) for head in heads}
 
 
+def drawing(
+    actor: keras.Model, task: Task, scaling: np.ndarray, clip: float, weights: Parts, distribution: str
+) -> keras.Model:
+    """An exported actor with one more input, last: standard normal noise, with which it draws its Box actions."""
+    named, layout = {layer.name: layer for layer in actor.layers}, task.actions
+    with device(large=False):
+        trunk = own_network.clone(named["trunk"]) if "trunk" in named else None
+        inputs, x, state = _features(task.observations, scaling, clip, trunk, weights["memory"])
+        noise = keras.Input((layout.continuous_dims,), name=NOISE_INPUT)
+        outputs = own_network.clone(named["actor"])(x)
+        units = action_layers.drawn(layout, outputs, noise, weights["spread"], distribution)
+        actions = action_layers.actions(task, inputs[0], outputs, units)
+        return keras.Model([*inputs, noise], [actions, *state] if state else actions, name="tf_a3c_drawing_actor")
+
+
+def draws(model: keras.Model) -> bool:
+    return any(layer.name == NOISE_INPUT for layer in model.layers)
+
+
+def input_dtypes(layout: ObservationLayout, scaling: np.ndarray) -> list[str]:
+    """For each part of the observation. Most runtimes prefer float32, so float64 is only for where it shows."""
+    far = (np.abs(scaling[0]) * scaling[1] > _FARTHEST_IN_FLOAT32).ravel() & (layout.scaling_dtype is np.float64)
+    return [
+        "int32" if is_categorical(leaf)
+        else "float64" if far[layout.spans[path]].any() and not np.can_cast(leaf.dtype or bool, np.float32)
+        else "float32"
+        for path, leaf in spaces.leaves(layout.space)
+    ]  # fmt: skip
+
+
 def _model(networks: Networks, snapshot: Snapshot, head: str) -> keras.Model:
-    weights = networks.layout.split(snapshot.weights)
-    inputs, x = _read_observations(networks)
-    if networks.observation_clip == OBSERVATION_CLIP:
-        x = _standardise(x, snapshot.observation_scaling)
-    if networks.trunk:
-        x = _copy(networks.trunk, weights["trunk"], weights.get(STATE, []))(x)
-    state = []
-    if networks.lstm:
-        previous = [keras.Input((networks.lstm.units,), name=name) for name in ("h", "c")]
-        lstm = keras.layers.LSTM(networks.lstm.units, return_state=True, recurrent_initializer="zeros", name="memory")
-        x, *state = lstm(keras.layers.Reshape((1, x.shape[1]))(x), initial_state=previous)
-        lstm.set_weights(weights["memory"])
-        inputs = [inputs, *previous]
+    task, weights = networks.task, networks.layout.split(snapshot.weights)
+    trunk = _copy(networks.trunk, weights["trunk"], weights.get(STATE, [])) if networks.trunk else None
+    scaling = snapshot.observation_scaling, networks.observation_clip
+    (observation, *previous), x, state = _features(task.observations, *scaling, trunk, weights["memory"])
+    inputs = [observation, *previous] if previous else observation
     if networks.heads[head].reads_actions:
-        action = keras.Input((networks.task.actions.continuous_dims,), name="tf_a3c_action")
+        action = keras.Input((task.actions.continuous_dims,), name="tf_a3c_action")
         inputs, x = [inputs, action], keras.layers.Concatenate()([x, _in_half_ranges(networks, action)])
     outputs = _copy(networks.models[head], weights[head])(x)
     if networks.dueling:
         outputs = _duel(outputs, _copy(networks.critic, weights["critic"])(x))
-    is_value = head == "critic" or networks.gives_action_values
-    outputs = _values(networks, snapshot, outputs) if is_value else _actions(networks, outputs)
+    if head == "critic":
+        outputs = _values(networks, snapshot, outputs)
+    elif networks.gives_action_values:
+        outputs = action_layers.masked(task, observation, _values(networks, snapshot, outputs))
+    else:
+        units = action_layers.greedy(task.actions, outputs) if task.actions.boxes else None
+        outputs = action_layers.actions(task, observation, outputs, units)
     return keras.Model(inputs, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}")
+
+
+def _features(
+    layout: ObservationLayout, scaling: np.ndarray, clip: float, trunk: keras.Model | None, memory: list[np.ndarray]
+) -> tuple[list[object], Tensor, list[Tensor]]:
+    """The inputs, which are the observation and any h and c; the features [N, F]; and any next h and c."""
+    observation, x = _read_observations(layout, input_dtypes(layout, scaling), bool(memory))
+    x = _standardise(x, scaling) if clip == OBSERVATION_CLIP else x
+    x = trunk(x) if trunk else x
+    if not memory:
+        return [observation], x, []
+    size = len(memory[1])
+    previous = [keras.Input((size,), name=name) for name in ("h", "c")]
+    lstm = keras.layers.LSTM(size, return_state=True, recurrent_initializer="zeros", name="memory")
+    x, *state = lstm(keras.layers.Reshape((1, x.shape[1]))(x), initial_state=previous)
+    lstm.set_weights(memory)
+    return [observation, *previous], x, state
 
 
 def _copy(model: keras.Model, trainable: list[np.ndarray], state: Sequence[np.ndarray] = ()) -> keras.Model:
@@ -61,47 +109,50 @@ def _copy(model: keras.Model, trainable: list[np.ndarray], state: Sequence[np.nd
     return copy
 
 
-def _read_observations(networks: Networks) -> tuple[object, Tensor]:
+def _read_observations(layout: ObservationLayout, dtypes: list[str], recurrent: bool) -> tuple[object, Tensor]:
     """What ObservationLayout.encode does: the inputs, nested as the space is, and one tensor."""
-    layout = networks.task.observations
     if layout.images:
         frames = keras.Input(layout.shape, name="observation")
         return frames, frames
-    inputs, pieces = [], []
-    for number, (path, leaf) in enumerate(spaces.leaves(layout.space)):
-        # Keras wants a flat dict's inputs to be named by their keys.
-        by_key = len(path) == 1 and isinstance(path[0], str) and path[0].isidentifier() and not networks.lstm
-        name = path[0] if by_key and path[0] not in networks.models else f"observation_{number}"
-        inputs.append(keras.Input(leaf.shape, name=name, dtype="int32" if is_categorical(leaf) else "float32"))
-        piece = keras.layers.Reshape((math.prod(leaf.shape or ()),))(inputs[-1])
+    inputs, pieces, widest = [], [], "float64" if "float64" in dtypes else "float32"
+    for number, ((path, leaf), dtype) in enumerate(zip(spaces.leaves(layout.space), dtypes)):
+        # Keras wants a flat dict's inputs to be named by their keys, which no layer may then be called.
+        key = path[0] if len(path) == 1 and isinstance(path[0], str) and not recurrent else ""
+        free = key.isidentifier() and key not in _OUR_LAYERS and not hasattr(keras.layers, key.capitalize())
+        inputs.append(keras.Input(leaf.shape, name=key if free else f"observation_{number}", dtype=dtype))
+        piece = keras.layers.Reshape((math.prod(leaf.shape or ()),), dtype=widest)(inputs[-1])
         if is_categorical(leaf):
             counts, starts = spaces.categories(leaf)
-            places = _affine(piece, np.ones(len(counts)), np.cumsum(counts) - counts - starts)
+            places = affine(piece, 1, np.cumsum(counts) - counts - starts)
             piece = keras.layers.CategoryEncoding(int(counts.sum()), "multi_hot")(places)
         pieces.append(piece)
-    return spaces.nest(layout.space, iter(inputs)), joined(pieces)
+    x = keras.layers.Concatenate(name="tf_a3c_join", dtype=widest)(pieces) if pieces[1:] else pieces[0]
+    return spaces.nest(layout.space, iter(inputs)), x
 
 
 def _standardise(x: Tensor, scaling: np.ndarray) -> Tensor:
-    """There is no clipping layer, so this shrinks to ±1, applies hard_tanh, and grows again."""
+    """There is no clipping layer, so this shrinks to ±1, applies hard_tanh, and grows again, in float32."""
     if len(x.shape) > 2:  # The .h5 format forgets all of a Normalization's axes but one.
         flat = _standardise(keras.layers.Reshape((scaling[0].size,))(x), scaling.reshape(2, -1))
         return keras.layers.Reshape(x.shape[1:])(flat)
-    if not 1e-12 < scaling[1].min() <= scaling[1].max() < 1e7:  # Keras floors σ, and its square may overflow.
-        units = np.exp2(np.round(np.log2(scaling[1])))  # Powers of two, so that nothing is rounded.
-        x, scaling = _affine(x, units, 0 * units), np.stack([scaling[0] * units, scaling[1] / units])
-    normalization = keras.layers.Normalization(name="tf_a3c_standardise")
+    (shift, scale), dtype = scaling.astype(np.float64), x.dtype
+    if not 1e-12 < scale.min() <= scale.max() < 1e7:  # Keras floors σ, and its square may overflow.
+        scale = np.where(varied := scale > 0, scale, 1)
+        units = np.exp2(np.round(np.log2(scale)))  # Powers of two, so that nothing is rounded.
+        x, shift, scale = affine(x, units * varied, dtype=dtype), shift * units * varied, scale / units
+    normalization = keras.layers.Normalization(name="tf_a3c_standardise", dtype=dtype)
     normalization.build(x.shape)
-    variance = np.square(OBSERVATION_CLIP / scaling[1].astype(np.float64))
-    normalization.set_weights([scaling[0], variance, np.array(0)])
+    normalization.set_weights([shift, np.square(OBSERVATION_CLIP / scale), np.array(0)])
     normalization.finalize_state()
-    return keras.layers.Rescaling(OBSERVATION_CLIP)(keras.layers.Activation("hard_tanh")(normalization(x)))
+    lost = (shift.astype(dtype) - shift) * scale  # By rounding a float64 mean.
+    shrunk = keras.layers.Activation("hard_tanh")(normalization(x))
+    return affine(shrunk, OBSERVATION_CLIP, lost if lost.any() else 0, name="tf_a3c_grow")
 
 
 def _in_half_ranges(networks: Networks, actions: Tensor) -> Tensor:
-    boxes = [part for part in networks.task.actions.parts if isinstance(part, BoxActions)]
+    boxes = networks.task.actions.boxes
     scale = 1 / np.maximum(np.concatenate([box.half_range for box in boxes]), 1e-12)
-    return _affine(actions, scale, -scale * np.concatenate([box.centre for box in boxes]))
+    return affine(actions, scale, -scale * np.concatenate([box.centre for box in boxes]))
 
 
 def _duel(advantages: Tensor, value: Tensor) -> Tensor:
@@ -129,45 +180,3 @@ def _values(networks: Networks, snapshot: Snapshot, outputs: Tensor) -> Tensor:
     """Back in the environment's units."""
     mean, std = snapshot.return_scaling.astype(np.float64) / networks.config.reward_scale
     return keras.layers.Rescaling(float(std), float(mean + (value_shift(networks, snapshot) or 0.0)))(outputs)
-
-
-def _actions(networks: Networks, outputs: Tensor) -> object:
-    """Nested as the action space is: scores for each choice, and amounts within their bounds."""
-    layout, results = networks.task.actions, []
-    next_score, next_amount = 0, layout.num_logits
-    for part in layout.parts:
-        if isinstance(part, BoxActions):
-            results.append(_within_bounds(columns(outputs, slice(next_amount, next_amount + part.size)), part))
-            next_amount += part.size
-        else:
-            results.append(columns(outputs, slice(next_score, next_score + int(part.counts.sum()))))
-            next_score += int(part.counts.sum())
-    return spaces.nest(layout.space, iter(results))
-
-
-def _within_bounds(raw: Tensor, box: BoxActions) -> Tensor:
-    """What choosing.greedy and Amounts.decode do."""
-    # A hair short of the range, so that float32's rounding cannot carry an action past a bound.
-    margin = 4 * np.spacing((np.abs(box.centre) + box.half_range).astype(np.float32))
-    low_only, high_only = box.has_low & ~box.has_high, box.has_high & ~box.has_low
-    centre = box.centre + (box.centre != 0) * margin * (1.0 * low_only - high_only)
-    branches = [
-        ("tanh", 1, box.bounded * np.maximum(box.half_range - margin, 0)),
-        ("linear", 1, 1.0 * (~box.has_low & ~box.has_high)),
-        ("relu", 1, 1.0 * low_only),
-        ("relu", -1, -1.0 * high_only),
-    ]
-    terms = [
-        _affine(
-            keras.layers.Activation(name)(raw if sign == 1 else keras.layers.Rescaling(-1.0)(raw)),
-            scale,
-            centre * (i == 0),
-        )
-        for i, (name, sign, scale) in enumerate(branches)
-        if i == 0 or scale.any()
-    ]
-    return keras.layers.Reshape(box.space.shape)(keras.layers.Add()(terms) if terms[1:] else terms[0])
-
-
-def _affine(x: Tensor, scale: np.ndarray, offset: np.ndarray) -> Tensor:
-    return keras.layers.Rescaling(scale.astype(float).tolist(), offset.astype(float).tolist())(x)

@@ -49,7 +49,7 @@ class _Played(NamedTuple):
 
 def evaluate(
     policy: Policy | str | os.PathLike[str], env: object = None, episodes: int = 10, seed: int = 0, *,
-    sample: bool = False, env_kwargs: Settings | None = None,
+    sample: bool | None = None, env_kwargs: Settings | None = None,
 ) -> Results:  # fmt: skip
     """Episode i is reset with `seed` + i. Without `env` and `env_kwargs`, the environment is that of training."""
     asked = {"env": env, "env_kwargs": env_kwargs, "episodes": episodes, "seed": seed, "sample": sample}
@@ -59,11 +59,11 @@ def evaluate(
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     policy = policy._on_another_env(given.get("env"), given.get("env_kwargs"))
     with probe.closing(policy.make_env()) as made:
-        return play(policy, made, range(given["seed"], given["seed"] + given["episodes"]), given["sample"])
+        return play(policy, made, range(given["seed"], given["seed"] + given["episodes"]), given.get("sample"))
 
 
 def play(
-    policy: Policy, env: gym.Env, seeds: Sequence[int], sample: bool, show: Callable[[], None] = lambda: None,
+    policy: Policy, env: gym.Env, seeds: Sequence[int], sample: bool | None, show: Callable[[], None] = lambda: None,
     verbose: bool = False,
 ) -> Results:  # fmt: skip
     description, episodes = policy.description, []
@@ -86,7 +86,7 @@ def play(
 
 
 def _episode(
-    env: gym.Env, policy: Policy, seed: int, sample: bool, limits: tuple[int, int], show: Callable[[], None]
+    env: gym.Env, policy: Policy, seed: int, sample: bool | None, limits: tuple[int, int], show: Callable[[], None]
 ) -> _Played:
     (longest, stuck_steps), total, length, repeats, previous = limits, 0.0, 0, 0, None
     policy.reset(seed)

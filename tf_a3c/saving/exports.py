@@ -1,11 +1,8 @@
 """Writes a snapshot as actor.h5, critic.h5, their weights alone, and policy.json."""
 
-import contextlib
 import json
-import logging
 import math
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
@@ -29,14 +26,9 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
     parts = networks.layout.split(snapshot.weights)
     for head, model in standalone.build(networks, snapshot).items():
         with atomic.replacing(folder / f"{head}.h5") as partial:
-            with _without_legacy_warning():
-                model.save(partial)
+            portable.save(model, partial, networks.config.has_own_network)
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
-            # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
             with h5py.File(partial, "r+", locking=False) as file:
-                if networks.config.has_own_network:
-                    portable.name_modules(file, model)
-                portable.drop_initializers(file)
                 group = file.create_group(GROUP)
                 group.attrs.update(description=description, head=head)
                 group["observation_scaling"] = snapshot.observation_scaling
@@ -92,20 +84,3 @@ def _describe(networks: Networks, snapshot: Snapshot, settings: Settings, score:
         "normalized_critic": networks.head_of("critic").normalized,
         "shapes": networks.layout.shapes,
     }
-
-
-@contextlib.contextmanager
-def _without_legacy_warning() -> Iterator[None]:
-    """Keras advises against .h5 at every save, through absl, which would then configure the root logger."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return "HDF5" not in record.getMessage()
-
-    absl_logger, placeholder = logging.getLogger("absl"), logging.NullHandler()
-    absl_logger.addFilter(keep)
-    logging.root.addHandler(placeholder)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(placeholder)
-        absl_logger.removeFilter(keep)

@@ -35,6 +35,7 @@ Dense = tuple[np.ndarray, np.ndarray]  # Kernel, bias.
 
 
 def read(path: Path, task: Task, asked: Config) -> SavedPolicy:
+    task = task.laid_out(task.observations.preprocessing, None)  # Their means are scaled to the bounds, however wide.
     (layers, recorded), layout = _dense_layers(path), task.actions
     if task.observations.images or len(layout.parts) != 1 or layout.discrete_dims[1:]:
         raise UsageError(f"{path}: Keras 2 weights are read only for vectors, and one Box or Discrete action.")
@@ -87,6 +88,7 @@ def read(path: Path, task: Task, asked: Config) -> SavedPolicy:
 def read_for_training(path: Path, task: Task, asked: Config, wants_values: bool) -> SavedPolicy:
     """With the critic beside it, if this run learns values in plain units as that one did."""
     saved = read(path, task, asked)
+    task = saved.task
     parts, description, box = dict(saved.parts), saved.description, task.actions.parts[0]
     activation, *others = set((description["dense_activations"] or [[]])[-1][:-1]) or {asked.activation}
     if others or activation in ("linear", "sigmoid"):
@@ -106,7 +108,8 @@ def read_for_training(path: Path, task: Task, asked: Config, wants_values: bool)
         else:
             critic, _ = _dense_layers(beside)
             parts["critic"] = [array for layer in critic for array in layer]
-    return dataclasses.replace(saved, parts=parts)
+            task = dataclasses.replace(task, reward_offset=None)  # Its values are of the whole rewards.
+    return dataclasses.replace(saved, task=task, parts=parts)
 
 
 def _dense_layers(path: Path) -> tuple[list[Dense], list[list[str]]]:

@@ -18,7 +18,7 @@ from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.task import RewardOffset, Task
 from tf_a3c.errors import UsageError, one_line
-from tf_a3c.experience.moments import OBSERVATION_CLIP
+from tf_a3c.experience.moments import OBSERVATION_CLIP, ever_varied
 from tf_a3c.models.heads import ActionDistribution
 from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.saving import hdf5, model_config
@@ -93,6 +93,12 @@ class SavedPolicy:
     def distribution(self) -> str:
         """Exports of format 1 name only their algorithm."""
         return self.description.get("distribution") or _BY_ALGORITHM.get(self.description["algo"], "epsilon_greedy")
+
+    @property
+    def varied(self) -> np.ndarray:
+        """Which features were more than a constant in training. Earlier preprocessing magnified the others."""
+        shift, scale = self.observation_scaling
+        return scale > 0 if self.task.observations.preprocessing >= 3 else ever_varied(shift, scale)
 
     def require_fit(self, task: Task, env_name: str) -> None:
         if difference := self.task.difference(task):

@@ -5,7 +5,7 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import gymnasium as gym
@@ -65,12 +65,12 @@ class Policy:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # Apart from an environment with the same seed.
 
-    def act(self, observation: object, mask: object = None, sample: bool = False) -> Any:
-        """An action for `env.step`: the greedy one, or with `sample` a draw from the policy."""
+    def act(self, observation: object, mask: object = None, sample: bool | None = None) -> Any:
+        """An action for `env.step`: greedy or drawn, as training found better, unless `sample` says which."""
         outputs, self._recurrent_state = self._outputs(self._encode(observation), self._recurrent_state)
         return self._task.actions.decode(self._choose(outputs, self._mask(observation, mask), sample))[0]
 
-    def act_batch(self, observations: Any, masks: Any = None, sample: bool = False, starts: Any = None) -> Any:
+    def act_batch(self, observations: Any, masks: Any = None, sample: bool | None = None, starts: Any = None) -> Any:
         """An action for each observation: an array, or for nested actions a list.
 
         A recurrent policy keeps a state for each row, until `reset` or until `starts` is true for that row.
@@ -80,7 +80,8 @@ class Policy:
         state = np.zeros((len(encoded), self._recurrent_size), np.float32) if state is None else state
         if masks is None and isinstance(observations, list):
             masks = [adapters.mask_in(observation, {}) for observation in observations]
-        masks = adapters.mask_in(observations, {"action_mask": masks})
+        if masks is None and (columns := adapters.mask_in(observations, {})) is not None:
+            masks = self._rows_of(columns)
         for name, rows in (("recurrent states", state), ("masks", masks), ("starts", starts)):
             if rows is not None and len(rows) != len(encoded):
                 remedy = "Call reset() first" if rows is state else "Give one for each"
@@ -109,6 +110,11 @@ class Policy:
 
     def value(self, observation: object, mask: object = None) -> float:
         """V(s) in reward units; from a critic of actions, Q(s, a) for the greedy one."""
+        if not self.description.get("true_values", True):
+            raise UsageError(
+                "this policy has no values in the environment's units: it learned from shifted rewards, and what the "
+                "shift adds up to depends on when an episode ends. Use evaluate to measure its returns."
+            )
         layout, encoded = self._task.actions, self._encode(observation)
         inputs = [keras_models.inputs(self._task.observations, observation)]
         inputs += np.split(self._recurrent_state, 2, axis=1) if self._recurrent_size else []
@@ -197,12 +203,21 @@ class Policy:
         mask = adapters.mask_in(observation, {"action_mask": mask})
         return None if mask is None else self._task.actions.encode_mask(mask)[None]
 
+    def _rows_of(self, masks: Any) -> Any:
+        """Of the masks in a batch of observations, whose arrays are nested as the space is."""
+        if not isinstance(masks, Mapping | tuple):
+            return masks
+        space = cast(gym.spaces.Dict, self._task.observations.space)["action_mask"]
+        columns: list[Any] = [spaces.pick(masks, path) for path, _ in spaces.leaves(space)]
+        return [spaces.nest(space, iter(row)) for row in zip(*columns, strict=True)]
+
     def _outputs(self, encoded: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs, recurrent_state = self._forward(encoded, recurrent_state)
         return self._saved.to_our_outputs(outputs) if self._saved.to_our_outputs else outputs, recurrent_state
 
-    def _choose(self, outputs: np.ndarray, masks: np.ndarray | None, sample: bool) -> np.ndarray:
+    def _choose(self, outputs: np.ndarray, masks: np.ndarray | None, sample: bool | None) -> np.ndarray:
         layout = self._task.actions
+        sample = self.description.get("sample", False) if sample is None else sample
         if sample and (sampler := choosing.SAMPLERS.get(self._saved.distribution)):
             return sampler(layout, self._rng, outputs, masks)
         actions = choosing.greedy(layout, outputs, masks)
