@@ -26,7 +26,7 @@ class Metrics:
 
     def means(self) -> dict[str, float]:
         means = {name: total / self.updates for name, total in self.sums.items()}
-        if "error_variance" in means:
+        if {"error_variance", "return_variance"} <= means.keys():
             means["explained_variance"] = 1 - means.pop("error_variance") / (means.pop("return_variance") + 1e-12)
         return means
 
