@@ -18,7 +18,7 @@ _MOST_EPISODES = 10_000  # No rollout has more steps.
 class Goals(NamedTuple):
     """Where they lie in an encoded observation."""
 
-    achieved: slice
+    achieved: np.ndarray  # The columns that stand in for the desired goal's, whose parts may be in another order.
     desired: slice
 
 
@@ -36,14 +36,15 @@ def find(layout: ObservationLayout) -> Goals | None:
         {path[1:]: span for path, span in layout.spans.items() if path[:1] == (name,)}
         for name in ("achieved_goal", "desired_goal")
     )
-    sizes = [[(path, span.stop - span.start) for path, span in parts.items()] for parts in (achieved, desired)]
+    sizes = [{path: span.stop - span.start for path, span in parts.items()} for parts in (achieved, desired)]
     if not achieved or sizes[0] != sizes[1]:
         return None
-    return Goals(*(slice(spans[0].start, spans[-1].stop) for spans in ([*achieved.values()], [*desired.values()])))
+    spans = [*desired.values()]
+    return Goals(np.r_[tuple(achieved[path] for path in desired)], slice(spans[0].start, spans[-1].stop))
 
 
 class _Step(NamedTuple):
-    achieved: object
+    achieved: object  # None after a bad last observation, which replay holds as zeros.
     desired: object
     info: results.Info
     reward: float
@@ -56,6 +57,7 @@ class GoalLog(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.episodes: collections.deque[list[_Step]] = collections.deque(maxlen=_MOST_EPISODES)
+        self._layout = ObservationLayout(env.observation_space)
 
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
         observation, info = results.reset(self.env, seed, options)
@@ -65,6 +67,9 @@ class GoalLog(gym.Wrapper):
 
     def step(self, action: object) -> results.Step:
         observation, reward, terminated, _, info = result = results.step(self.env, action)
+        if terminated and self._layout.last(observation)[1]:
+            self.episodes[-1].append(_Step(None, self._desired, {}, reward, terminated))
+            return result
         with contextlib.suppress(LookupError, TypeError):  # A bad observation is named where it is encoded.
             achieved, desired = copy.deepcopy(
                 [spaces.pick(observation, (f"{it}_goal",)) for it in ("achieved", "desired")]
@@ -74,14 +79,18 @@ class GoalLog(gym.Wrapper):
             self._desired = desired
         return result
 
-    def relabel(self, steps: Sequence[_Step], later: np.ndarray) -> Relabelled:
+    def relabel(self, steps: Sequence[_Step], later: np.ndarray) -> Relabelled | None:
         """`later` [N, K] are the steps whose achieved goals become each step's desired ones."""
+        if steps[-1].achieved is None:
+            return None
         goals = [[step.desired, *(steps[index].achieved for index in row)] for step, row in zip(steps, later)]
         paid = self._for_each(self.get_wrapper_attr("compute_reward"), steps, goals)  # [N, 1 + K]
         terminated = np.array([[step.terminated] for step in steps])
-        try:
-            ends = self._for_each(self.get_wrapper_attr("compute_terminated"), steps, goals) != 0
-        except (AttributeError, NotImplementedError):  # An episode that ends with its goal met has ended for that.
+        ends = None
+        if self.has_wrapper_attr("compute_terminated"):
+            with contextlib.suppress(NotImplementedError):
+                ends = self._for_each(self.get_wrapper_attr("compute_terminated"), steps, goals) != 0
+        if ends is None:  # An episode that ends with its goal met has ended for that.
             met = self._for_each(self.get_wrapper_attr("compute_reward"), steps, [[step.achieved] for step in steps])
             ends = terminated & (paid >= met)
         paid = self._through_wrappers(self.env, paid)
@@ -92,7 +101,8 @@ class GoalLog(gym.Wrapper):
     def pays_otherwise(self) -> bool:
         """Whether any step so far has had another reward than `compute_reward` gives."""
         try:
-            return any(self.relabel(it, np.zeros((len(it), 0), int)).differs for it in self.episodes if it)
+            found = [self.relabel(it, np.zeros((len(it), 0), int)) for it in self.episodes if it]
+            return any(it.differs for it in found if it)
         except Exception:
             return True
 
@@ -101,7 +111,7 @@ class GoalLog(gym.Wrapper):
         calls = [(step.achieved, goal, step.info) for step, row in zip(steps, goals) for goal in row]
         try:
             found = [np.asarray(compute(*call)).item() for call in calls]
-        except (ValueError, TypeError, LookupError, AssertionError):
+        except Exception:  # A function for batches can fail on a pair in any way.
             achieved, desired, step_infos = zip(*calls)
             found = compute(self._batch(achieved), self._batch(desired), np.array(step_infos))
         return np.reshape(np.asarray(found, np.float64), (len(steps), -1))
