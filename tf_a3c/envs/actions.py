@@ -67,6 +67,13 @@ class ActionLayout:
         picks = [mask[logits].argmax() for logits in self.logit_slices]
         return self.decode(np.array([[*picks, *[0] * self.continuous_dims]], np.float32))[0]
 
+    def expect_masks_in(self, observed: gym_spaces.Space) -> None:
+        """A vector or an export changes the type of a mask in the observation, so its space says what it means."""
+        for (path, _), part in zip(self.leaves, self.parts):
+            found = [leaf for at, leaf in spaces.leaves(observed) if at[: len(path) + 1] == ("action_mask", *path)]
+            if isinstance(part, DiscreteActions) and sum(np.prod(leaf.shape or ()) for leaf in found) == part.size:
+                part.boolean_masks = not any(map(can_free_bits, found))
+
     def encode_mask(self, mask: object) -> np.ndarray:
         """`info["action_mask"]`, nested as the action space is, as [options] booleans."""
         try:
@@ -141,6 +148,7 @@ class DiscreteActions:
         self.space = space
         self.counts, self._starts = spaces.categories(space)
         self.size = len(self.counts)
+        self.boolean_masks = False  # Even if they come as numbers.
 
     def decode(self, indices: np.ndarray) -> Decoded:
         if not self.space.shape:
@@ -152,10 +160,17 @@ class DiscreteActions:
             return np.ones(self.counts.sum(), bool)
         flat = _flatten(mask)
         if isinstance(self.space, gym_spaces.MultiBinary) and flat.size == self.size:
-            if flat.dtype == bool:  # True means that the bit may be turned on.
-                return np.stack([np.ones_like(flat), flat], axis=1).ravel()
+            if flat.dtype == bool or self.boolean_masks:  # True means that the bit may be turned on.
+                return np.stack([np.ones(self.size, bool), flat != 0], axis=1).ravel()
             return np.stack([flat != 1, flat != 0], axis=1).ravel()  # Gymnasium: 0 or 1 fixes a bit, 2 frees it.
         return flat.reshape(self.counts.sum()).astype(bool)
+
+
+def can_free_bits(leaf: spaces.Leaf) -> bool:
+    """Gymnasium's masks free a bit with a 2. One that cannot hold a 2 says which bits may be on."""
+    if isinstance(leaf, gym_spaces.Box):
+        return bool(leaf.high.max() >= 2)
+    return bool(np.add(*spaces.categories(leaf)).max() > 2)
 
 
 def _flatten(mask: object) -> np.ndarray:

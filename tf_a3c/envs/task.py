@@ -33,6 +33,9 @@ class Task:
     reward_offset: RewardOffset | None = None
     hindsight: bool = False  # Its environments keep what it takes to relabel an episode.
 
+    def __post_init__(self) -> None:
+        self.actions.expect_masks_in(self.observations.space)
+
     def laid_out(
         self, preprocessing: int, action_scale: float | None, like: tuple[gym.Space, gym.Space] | None = None
     ) -> "Task":
