@@ -82,7 +82,7 @@ class Traced:
         statistics = {**learned.statistics, "gradient_norm": local.gradient_norm}
         self._names = list(statistics)
         moments = tf.nn.moments((tf.reshape(learned.targets, [-1]) - local.return_mean) / local.return_std, 0)
-        return tf.stack([*moments, *statistics.values()])
+        return tf.stack([*moments, *(tf.cast(it, tf.float32) for it in statistics.values())])
 
     def read(self, flat: np.ndarray | None, figures: np.ndarray, scaling: np.ndarray, samples: int) -> Gradient:
         mean, variance, *statistics = figures[: 2 + len(self._names)].tolist()
