@@ -273,4 +273,4 @@ class LateReward(Cue):
 
     def pay(self, action: np.ndarray) -> float:
         self.silence -= 1
-        return self.size * float(self.silence < 0 and abs(action[0] - (self.cue - 0.5)) < 0.25)
+        return self.size * (self.silence < 0) * (1 - abs(float(action[0]) - (self.cue - 0.5)))

@@ -23,7 +23,7 @@ from tf_a3c.config.options import option, options_of
 from tf_a3c.config.settings import ENV_OPTIONS, EnvSettings, env_settings
 from tf_a3c.config.values import as_text, count, real, text
 from tf_a3c.envs import checkup, contact_sheet, frames, probe
-from tf_a3c.envs.making import EnvMaker
+from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.vector import SHARED, as_failure
 from tf_a3c.errors import UsageError
@@ -43,6 +43,7 @@ def _check(given: dict[str, Any]) -> None:
         print(f"observations: {env.observation_space}\nactions:      {env.action_space}")
         if settings.picture and not (frames.shows_images(env) and settings.picture.lower().endswith(".png")):
             raise UsageError("--picture needs an environment that shows images, and a name that ends in .png.")
+        refuse_running_normalisers(env)
         try:
             trial = checkup.run_trial(env, settings.steps, settings.seconds)
             findings = list(checkup.findings(env, trial))

@@ -8,7 +8,6 @@ from tf_a3c.config import flag_files
 from tf_a3c.config.defaults import TaskTraits
 
 FIXTURES = ROOT / "tests" / "fixtures"
-GAINS_A_BOUND = pytest.mark.xfail(strict=True, reason="a file that names --actor_lr but not --max_kl gets the default")
 
 
 @pytest.mark.parametrize("algo", registry.ALGORITHMS)
@@ -36,9 +35,9 @@ def test_a_preset_with_its_own_rate_was_measured_without_the_bound(name):
 @pytest.mark.parametrize(
     ("path", "bound"),
     [
-        pytest.param("run_v1_a3c/config.flags", 0, marks=GAINS_A_BOUND),
-        pytest.param("run_v2_a3c/config.flags", 0, marks=GAINS_A_BOUND),
-        pytest.param("search_v1/best.flags", 0, marks=GAINS_A_BOUND),
+        ("run_v1_a3c/config.flags", 0),
+        ("run_v2_a3c/config.flags", 0),
+        ("search_v1/best.flags", 0),
         ("run_v3_a3c/config.flags", 0.01),
     ],
 )

@@ -84,9 +84,9 @@ def resolve(
             raise UsageError(f"--{name} would be ignored: it is only for {needs.words}. Remove it.")
     validate(config)
     changed = [name for name in given if name in options and given[name] != values.get(name, options[name].default)]
-    return dataclasses.replace(
-        config, for_the_loss=tuple(name for name in changed if options[name].in_loss and given[name])
-    )
+    # A weight of 0 asks for no more than a loss that lacks the term.
+    asked_for = [name for name in changed if options[name].in_loss and (given[name] or given[name] is False)]
+    return dataclasses.replace(config, for_the_loss=tuple(asked_for))
 
 
 def applicable(config: Config, traits: TaskTraits) -> Settings:

@@ -10,7 +10,7 @@ from tf_a3c.config import values
 from tf_a3c.config.options import Option, Options, Settings, parse_value
 from tf_a3c.errors import UsageError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_FILES = 256
@@ -28,6 +28,7 @@ _ADDED = (
     (3, "preprocessing", "1", "network"),
     (3, "stagger", "false", "t_max"),
     (3, "training_mode", "false", "network"),
+    (4, "max_kl", "0", "actor_lr"),
 )
 
 

@@ -86,6 +86,10 @@ class ParameterServer:
             returns, rescaling = self._merge_returns(learned.return_moments, report.updates)
             return self._record(report, returns, self.optimizer.rescale(rescaling), target)
 
+    def has_budget(self, worker: int, unreported: int) -> bool:
+        with self._recording:
+            return self.progress.has_budget(worker, unreported)
+
     def env_calls(self, after: int, until: int) -> list[EnvCall]:
         with self._recording:
             return self.steering.calls(after, until)

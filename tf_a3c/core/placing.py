@@ -32,7 +32,7 @@ class LaggingWorker:
 
     def __init__(self, server: ServerHandle, build: Callable[[ServerHandle], Runnable]) -> None:
         self._server, self._snapshot, self.pull_newest = server, server.pull(), server.pull_newest
-        self.env_calls = server.env_calls
+        self.env_calls, self.has_budget = server.env_calls, server.has_budget
         self._worker = worker = build(self)
         self.step, self.close, self.abort, self.rows_since = worker.step, worker.close, worker.abort, worker.rows_since
         self._resumed = False

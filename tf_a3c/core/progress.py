@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import time
 
 from tf_a3c.config.settings import Config
@@ -40,6 +41,7 @@ class Progress:
         self.terminates = False
         self.resumes = self.restarts = 0
         self.metrics = Metrics()
+        self._unreported: dict[int, int] = {}  # Each worker's steps.
         self._clock: tuple[float, float | None] = (0.0, None)  # Seconds so far, and since when it has run.
 
     @property
@@ -64,6 +66,8 @@ class Progress:
                 place = self.episodes, report.worker, self.steps + steps_in, self.seconds
                 self.metrics.episodes.append(Episode(*place, length, total_reward, info))
         self.steps += report.steps
+        if report.steps:
+            self._unreported.pop(report.worker, None)
         self.terminates |= report.terminated
         for warning in report.warnings:
             self.metrics.warnings.append(warning)
@@ -76,6 +80,12 @@ class Progress:
             for name, value in (*report.statistics.items(), ("staleness", staleness)):
                 self.metrics.sums[name] += value * report.updates
         self.check_budget()
+
+    def has_budget(self, worker: int, unreported: int) -> bool:
+        self._unreported[worker] = unreported
+        if spent := self.steps + sum(self._unreported.values()) >= (self._config.max_steps or math.inf):
+            self._stop.request("max_steps")
+        return not spent
 
     def check_budget(self) -> None:
         config = self._config

@@ -64,6 +64,7 @@ class CompiledUpdates(Traced):
         def update(batch: tuple, rows: Tensor, done: Tensor, target: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             local = current(target, done)
             minibatch = type(batch)(*(tf.gather(x, rows) if x.shape.num_elements() else x for x in batch))
+            local.live = getattr(minibatch, "live", None)
             learned = algorithm.gradient(flags, local, minibatch)
             # One NaN in the optimizer's statistics would never leave. The figures still tell of it.
             self._optimizer.descend(tf.where(tf.math.is_finite(local.gradient_norm), learned.gradient, 0.0), rates)

@@ -43,12 +43,15 @@ class Worker(Generic[F, B]):
         open_envs = functools.partial(factory.open_envs, in_step=not self.flags.deterministic)
         collector = GroupCollector if self.task.grouping else Collector
         self._collector = collector(
-            index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping, server.env_calls
-        )
+            index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping, server.env_calls,
+            server.has_budget,
+        )  # fmt: skip
         self.abort = self._collector.abort
         self._background = Background(f"learner {index}", factory.stopping)
         if isinstance(self.flags, ReplayFlags) and self.flags.her:
-            self.replay: ReplayBuffer = HindsightBuffer(self.flags, self.task, rng, self._collector.call)
+            self.replay: ReplayBuffer = HindsightBuffer(
+                self.flags, self.task, rng, self._collector.call, self._collector.warn_once
+            )
         elif self._algorithm.replay:
             self.replay = self._algorithm.replay(self.flags, self.task, rng)
         self._saves_replay, self._saved_rows = bool(self._algorithm.replay and self.flags.save_replay), saved_rows

@@ -11,6 +11,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs import registration
@@ -135,13 +136,10 @@ def refuse_running_normalisers(env: gym.Env) -> None:
             )
 
 
-def _layers(env: gym.Env) -> list[gym.Env]:
+def _layers(env: Any) -> list[gym.Env]:
     wraps = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | Vector)
-    return (
-        [env, *_layers(env.env)]
-        if wraps
-        else [env, *(_layers(env.envs[0]) if isinstance(env, gym.vector.SyncVectorEnv) else ())]
-    )  # type: ignore[attr-defined]
+    inside = env.env if wraps else env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else None
+    return [env] if inside is None else [env, *_layers(inside)]
 
 
 def _lift_time_limits(env: gym.Env) -> None:

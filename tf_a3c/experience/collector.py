@@ -47,9 +47,11 @@ class Collector:
         self, worker: int, config: Config, task: Task, open_envs: OpenEnvs, policy: Behaviour,
         rng: np.random.Generator, stopping: Callable[[], bool],
         env_calls: Callable[[int, int], list[calls.EnvCall]] = lambda after, until: [],
+        has_budget: Callable[[int, int], bool] = lambda worker, unreported: True,
     ) -> None:  # fmt: skip
         self._worker, self._config, self._task, self._open_envs = worker, config, task, open_envs
         self._policy, self._rng, self._stopping, self._env_calls = policy, rng, stopping, env_calls
+        self._has_budget = has_budget
         self._last_call = 0  # Of the callbacks' calls that its environments have had.
         self._size = size = config.envs_per_worker
         self._envs: VectorEnv | None = None
@@ -153,12 +155,22 @@ class Collector:
         """Of its environments."""
         return self._size
 
+    def _is_cut_short(self, report: Report) -> bool:
+        """A deterministic run stops only between updates. Dear steps stop at the budget, even in mid-rollout."""
+        config = self._config
+        counted, budget = config.step_cost == "slow", config.max_steps or np.inf
+        if config.runtime == "ray":  # Asking costs a message, so it waits for the last few rounds.
+            counted &= self._snapshot.steps + 3 * config.workers * self._size * config.t_max > budget
+        return not config.deterministic and (
+            self._stopping() or (counted and not self._has_budget(self._worker, report.steps))
+        )
+
     def _roll_out(self, report: Report) -> Rollout | None:
         envs = self._environments()
         rows: list[tuple[object, ...]] = []
         first_state = self._recurrent_state.copy()
         for _ in range(self._config.t_max):
-            if self._stopping() and not self._journal:  # A deterministic run stops only between updates.
+            if self._is_cut_short(report):
                 return None
             observations, masks, ages = self._observations, self._masks, self._lengths.copy()
             actions, outputs, self._recurrent_state = self._policy.act(

@@ -25,7 +25,7 @@ class GroupCollector(Collector):
         rows: list[tuple[object, ...]] = []
         first_state, live, never = self._recurrent_state.copy(), [], np.zeros(self._size, bool)
         for _ in range(self._config.t_max):
-            if self._stopping() and not self._config.deterministic:
+            if self._is_cut_short(report):
                 return None
             observations, masks, starts = self._standing
             self._recurrent_state[starts] = 0

@@ -102,5 +102,8 @@ class ServerHandle(Protocol):
 
     def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot: ...
 
+    def has_budget(self, worker: int, unreported: int) -> bool:
+        """Whether --max_steps allows another step, counting those that each worker has taken in its rollout."""
+
     def env_calls(self, after: int, until: int) -> list[EnvCall]:
         """Those that callbacks have asked for, by their numbers."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tf_a3c.envs import spaces
-from tf_a3c.envs.actions import BoxActions, DiscreteActions, MaskError
+from tf_a3c.envs.actions import BoxActions, DiscreteActions, MaskError, can_free_bits
 from tf_a3c.envs.observations import is_categorical
 from tf_a3c.models import action_layers, standalone
 from tf_a3c.saving.saved_policy import SavedPolicy
@@ -81,7 +81,7 @@ def _make_mask_legal(saved: SavedPolicy, leaves: list[np.ndarray], rng: np.rando
     if space is None or saved.description["format_version"] < 3:  # Those models do not read it.
         return None
     parts = [
-        (values, action_layers.can_free_bits(leaf))
+        (values, can_free_bits(leaf))
         for values, (path, leaf) in zip(leaves, spaces.leaves(saved.task.observations.space))
         if path[0] == action_layers.MASK
     ]

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 
 from tf_a3c.envs import spaces
-from tf_a3c.envs.actions import ActionLayout, BoxActions, DiscreteActions, MaskError, _flatten, _mask_at
+from tf_a3c.envs.actions import ActionLayout, BoxActions, DiscreteActions, MaskError, _flatten, _mask_at, can_free_bits
 from tf_a3c.envs.task import Task
 from tf_a3c.models.backend import Tensor, keras
 from tf_a3c.models.choosing import SMALLEST_STD
@@ -90,13 +90,6 @@ def mask_space(task: Task) -> gym_spaces.Space | None:
     except MaskError:  # Then training had its masks from `info`.
         return None
     return space[MASK]
-
-
-def can_free_bits(leaf: spaces.Leaf) -> bool:
-    """Gymnasium's masks free a bit with a 2. One that cannot hold a 2 says which bits may be on."""
-    if isinstance(leaf, gym_spaces.Box):
-        return bool(leaf.high.max() >= 2)
-    return bool(np.add(*spaces.categories(leaf)).max() > 2)
 
 
 def masked(task: Task, observation: object, scores: Tensor) -> Tensor:

@@ -148,9 +148,9 @@ class LocalNetworks:
         return self._if_live(_unfold(model.stateless_call(weights, [], _fold(features))[0], features.shape[0]))
 
     def _if_live(self, outputs: Tensor) -> Tensor:
-        if self.live is None or outputs.shape[:-1] != self.live.shape:
+        if self.live is None or outputs.shape[:-1].num_elements() != self.live.shape.num_elements():
             return outputs
-        return tf.where(self.live[..., None], outputs, tf.stop_gradient(outputs))
+        return tf.where(tf.reshape(self.live, [*outputs.shape[:-1], 1]), outputs, tf.stop_gradient(outputs))
 
     def next_features(self, rollout: Rollout, features: Tensor, recurrent_states: Tensor) -> Tensor:
         """Each next observation is read with the recurrent state of its own episode, even where that was cut.

@@ -28,8 +28,10 @@ PlayFresh = Callable[[Sequence[Candidate], int], list[Scores]]  # That many epis
 
 
 def lead(gaps: Sequence[float]) -> float:
-    """The mean of paired differences, in standard errors."""
-    mean, error = float(np.mean(gaps)), float(np.std(gaps)) / math.sqrt(max(1, len(gaps) - 1))
+    """The mean of paired differences, in standard errors. One alone tells nothing of the noise, and settles nothing."""
+    if len(gaps) == 1:
+        return 2.0 * float(np.sign(gaps[0]))
+    mean, error = float(np.mean(gaps)), float(np.std(gaps)) / math.sqrt(len(gaps) - 1)
     return mean / error if error > 1e-9 * abs(mean) else math.copysign(math.inf, mean) if mean else 0.0
 
 

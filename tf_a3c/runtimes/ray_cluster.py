@@ -123,6 +123,9 @@ class _Mailbox:
     def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot:
         return self._ask("update", batch, rows, report)
 
+    def has_budget(self, worker: int, unreported: int) -> bool:
+        return self._ask("has_budget", worker, unreported)
+
     def env_calls(self, after: int, until: int) -> list[EnvCall]:
         return self._ask("env_calls", after, until)
 

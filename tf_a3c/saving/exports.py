@@ -15,7 +15,7 @@ from tf_a3c.experience.records import Snapshot
 from tf_a3c.models import own_network, portable, standalone
 from tf_a3c.models.networks import Networks
 from tf_a3c.models.numpy_actor import activations_of
-from tf_a3c.saving import atomic, hdf5, saved_policy
+from tf_a3c.saving import atomic, hdf5, model_config, saved_policy
 from tf_a3c.saving.saved_policy import FORMAT_VERSION, GROUP
 from tf_a3c.saving.trained_policy import Policy
 
@@ -29,6 +29,7 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
             portable.save(model, partial, networks.config.has_own_network)
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
             with h5py.File(partial, "r+", locking=False) as file:
+                model_config.remember(json.loads(file.attrs["model_config"]))
                 group = file.create_group(GROUP)
                 group.attrs.update(description=description, head=head)
                 group["observation_scaling"] = snapshot.observation_scaling

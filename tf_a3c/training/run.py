@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import os
-import shlex
 import threading
 import time
 import traceback
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_a3c.config import defaults, flag_files
+from tf_a3c.config import defaults, flag_files, shell
 from tf_a3c.config.values import as_text
 from tf_a3c.core import placing
 from tf_a3c.core.parameter_server import ParameterServer
@@ -333,7 +332,8 @@ class Run:
         self._wound_down = True
         self._server.progress.run_clock(False)
         was_finished = self._server.progress.steps == self._first_steps and self._recorder.best
-        if not stuck and self._config.eval_episodes and self._stop.reason in defaults.BUDGETS and not was_finished:
+        by_choice = self._stop.reason in (*defaults.BUDGETS, "callback", "quit")
+        if not stuck and self._config.eval_episodes and by_choice and not was_finished:
             self._guard(self._check_folder, self._checkpoint, self._saver.export)  # What follows can be long, or hang.
             self._threads.start("evaluator", self._evaluator.evaluate_last, self._evaluator.abort)
             while self._threads.working() and not self._evaluator.cancelled:
@@ -364,5 +364,5 @@ class Run:
             f"stopped by {summary['stopped_by']} after {summary['steps']:,} steps in {clock(summary['seconds'])} "
             f"({summary['steps_per_second']:,.0f} steps/s){score}\n"
             f"weights: {self._folder / ('export' if best is None else 'best') / 'actor.h5'}\n"
-            f"watch:   python -m tf_a3c.play --run_dir={shlex.quote(str(self._folder))} --render"
+            f"watch:   python -m tf_a3c.play --run_dir={shell.join([str(self._folder)])} --render"
         )
