@@ -11,11 +11,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 import tf_a3c
 from benchmarks.measuring import header, row, spread
+from benchmarks.tasks import Counted
 
 # The environment, the budget, and the episodes that score each policy.
 TASKS = {
@@ -24,14 +24,6 @@ TASKS = {
     "hopper": ("Hopper-v5", 1_000_000, 30),
 }
 CLEARLY = 3.0  # In standard errors of the paired difference.
-
-
-class Counted(gym.Wrapper):
-    steps = 0
-
-    def step(self, action: Any) -> Any:
-        Counted.steps += 1
-        return self.env.step(action)
 
 
 def measure(name: str, seed: int, run_dir: Path) -> dict[str, Any]:

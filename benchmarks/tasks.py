@@ -137,3 +137,13 @@ class PictureAndCue(gym.Env):
 
 def native_cartpole() -> gym.vector.VectorEnv:
     return gym.make_vec("CartPole-v1", 64, "vector_entry_point")
+
+
+class Counted(gym.Wrapper):
+    """Counts the steps of all its instances."""
+
+    steps = 0
+
+    def step(self, action: Any) -> Step:
+        Counted.steps += 1
+        return super().step(action)  # type: ignore[return-value]

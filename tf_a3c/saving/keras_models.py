@@ -61,7 +61,9 @@ def _load(copy: Path, path: Path, config: dict, trusted: bool, custom_objects: M
         model_config.require_harmless(path, config, custom_objects)
     objects = model_config.resolve(path, config, custom_objects)
     with device(large=True):
-        return keras.models.load_model(copy, objects, compile=False, safe_mode=not (trusted or model_config.is_own(config)))
+        return keras.models.load_model(
+            copy, objects, compile=False, safe_mode=not (trusted or model_config.is_own(config))
+        )
 
 
 def _h5_config(path: Path) -> dict:
