@@ -17,6 +17,7 @@ os.environ["XDG_STATE_HOME"] = _STATE.name
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 backend.size_thread_pools(1)
+backend._MOST_XLA_FUNCTIONS = 10**6  # Tests come back to the same shapes.
 
 
 @pytest.fixture

@@ -50,9 +50,13 @@ Arrays = Sequence[np.ndarray | Tensor]
 _loading = threading.RLock()
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
-# XLA never frees what it has compiled, 20 MB a run. So each computation is registered once, by its fingerprint,
-# and later runs call that one with their own variables.
+# Compiling takes seconds. So each computation is registered once, by its fingerprint, and later runs call that one
+# with their own variables.
 _xla_functions: dict[str, "tf.types.experimental.AtomicFunction"] = {}
+_xla_lock = threading.Lock()
+_MOST_XLA_FUNCTIONS = 4  # That outlast their runs, at up to 40 MB each.
+# How a device files XLA's cache: TensorFlow's Hash64 of the mangled DeviceCompiler<LocalExecutable, LocalClient>.
+_XLA_CACHE = {"container": "localhost", "name": "xla_device_compiler", "hash_code": 0x6B406BD7CBE180FF}
 # Compiling takes about three times as long as tracing, and saves only a part of each call.
 _TRACES_BEFORE_COMPILING = 10
 
@@ -179,6 +183,8 @@ class Compiled:
             deferred = xla and may_be_brief and direct
             self.traced = tf.function(function, jit_compile=xla and not deferred, autograph=False)
             self._function = concrete = self.traced.get_concrete_function(*specs)
+            if xla and direct:
+                _drop_stack_traces(concrete.inference_fn)
             self._direct = _direct_call(concrete, shared=xla and not deferred) if direct else None
             if deferred:
                 self._patience = _TRACES_BEFORE_COMPILING * (time.perf_counter() - started)
@@ -214,16 +220,30 @@ def _direct_call(
 
     runtime, run = context.context(), execute.quick_execute
     attributes = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
-    name, results, captured = concrete.name.decode(), len(concrete.outputs), concrete.captured_inputs
+    function, results, captured = concrete.inference_fn, len(concrete.outputs), concrete.captured_inputs
     if shared:
-        first = _xla_functions.setdefault(fingerprint(name, runtime.get_function_def), concrete.inference_fn)
-        name = first.name.decode()
+        with _xla_lock:
+            function = _xla_functions.setdefault(fingerprint(function.name, runtime.get_function_def), function)
+    name = function.name.decode()
 
     def call(arrays: Arrays) -> list[np.ndarray]:
         inputs = [array if isinstance(array, EagerTensor) else EagerTensor(array, _CPU) for array in arrays]
         return [np.asarray(memoryview(result)) for result in run(name, results, inputs + captured, attributes, runtime)]
 
+    vars(call)["function"] = function  # It stays registered only while something holds it.
     return call
+
+
+def _drop_stack_traces(function: "tf.types.experimental.AtomicFunction") -> None:
+    """Compiling would spell out the one of every operation, 14 MB for `ppo`, and TensorFlow never frees those."""
+    from tensorflow.python.eager import context
+
+    runtime = context.context()
+    definition = runtime.get_function_def(function.name)
+    runtime.remove_function(function.name)
+    runtime.add_function_def(definition)
+    for called in function.children:
+        _drop_stack_traces(called)
 
 
 @functools.cache
@@ -232,6 +252,7 @@ def _direct_calls_work() -> bool:
     one = tf.Variable(1.0)
     concrete = tf.function(lambda x: [x + one], autograph=False).get_concrete_function(tf.TensorSpec([1]))
     try:
+        _drop_stack_traces(concrete.inference_fn)
         return _direct_call(concrete, shared=True)([np.ones(1, np.float32)])[0].tolist() == [2]
     except Exception:
         return False
@@ -239,8 +260,29 @@ def _direct_calls_work() -> bool:
 
 def free_compiled_code() -> None:
     """An earlier run's graphs and variables are in cycles, which Python may leave for many runs."""
-    if _xla_functions:
-        gc.collect()
+    with _xla_lock:
+        if too_many := len(_xla_functions) > _MOST_XLA_FUNCTIONS:
+            _xla_functions.clear()
+        if too_many or _xla_functions:
+            gc.collect()
+        if too_many:
+            with contextlib.suppress(Exception):  # It uses private names, and only memory is at stake.
+                _drop_xla_cache()
+
+
+def _drop_xla_cache() -> None:
+    """XLA never evicts, and has no call to do so. But its cache is a resource, which is made again when missed."""
+    from tensorflow.core.framework.tensor_pb2 import TensorProto
+    from tensorflow.python.eager import context
+
+    runtime = context.context()
+    handle = TensorProto(dtype=tf.resource.as_datatype_enum, resource_handle_val=[{"device": _CPU, **_XLA_CACHE}])
+    with tf.device(_CPU):
+        cache = tf.io.parse_tensor(handle.SerializeToString(), tf.resource)
+        functions = map(runtime.get_function_def, runtime.list_function_names())
+        # Another run's function, or the caller's own, could be running that code right now.
+        if not any(function.attr["_XlaMustCompile"].b for function in functions):
+            tf.raw_ops.DestroyResourceOp(resource=cache)
 
 
 def specs_like(*arrays: np.ndarray) -> list["tf.TensorSpec"]:
