@@ -6,6 +6,7 @@ that is small, or whose rows the buffer has mostly overwritten, hands the rest o
 
 import contextlib
 import dataclasses
+import os
 import secrets
 import threading
 import zipfile
@@ -120,6 +121,7 @@ class ReplayFiles:
         arrays, new = self._merged(pieces), f"{secrets.token_hex(8)}.npz"
         with atomic.replacing(self._folder / new) as partial:
             np.savez(partial, **arrays)
+        _uncache(self._folder / new)
         self._files[new] = _File(arrays["numbers"], (self._folder / new).stat().st_size, listed=False)
         self._waiting, self._waiting_bytes = [], 0
         for name in dropped:
@@ -170,6 +172,12 @@ class ReplayFiles:
                 data = {name: column[rings, counts % used] for name, column in whole.items()}
                 self._hold(Rows(part, data, written, written, written, used))
             self._whole = {}
+
+
+def _uncache(path: Path) -> None:
+    """The next file then reuses its pages. On a virtual machine, new ones can cost more than all the rest of a save."""
+    with contextlib.suppress(AttributeError, OSError), path.open("rb") as file:  # macOS and Windows lack the call.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def is_intact(path: Path) -> bool:
