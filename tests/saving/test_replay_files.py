@@ -33,7 +33,8 @@ class Saved:
     """A buffer that is filled, saved and read back as a run's is."""
 
     def __init__(self, folder, env=Numbered, kind=ReplayBuffer, **flags):
-        self.folder, self.plan, self.kind, self.saves = folder, plan(env, algo="dqn", **flags), kind, 0
+        self.folder, self.kind, self.saves = folder, kind, 0
+        self.plan = plan(env, algo="dqn", normalize_observations=False, **flags)  # The snapshot has no moments.
         self.collector = collector_for(self.plan, Constant())
         if kind is Rewriting:
             object.__setattr__(self.plan.config, "her", True)
@@ -179,3 +180,21 @@ def test_a_replay_of_format_1_comes_back_whole_and_stays_so_in_format_2(train, t
     for column, now in buffer._data.items():
         now = now.reshape(config.envs_per_worker, buffer._ring, *now.shape[1:])[:, : stored["data"]["ages"].shape[1]]
         np.testing.assert_array_equal(now, stored["data"].get(column, 0))
+
+
+def test_a_stored_replay_of_format_2_is_whole_after_a_resume_has_added_to_it(train, tmp_path):
+    def frames(run_dir):
+        state = last_state(run_dir)
+        assert state["format_version"] >= 2
+        return {
+            (worker, number): frame.tolist()
+            for worker, files in enumerate(checkpoints.replays(run_dir / "checkpoints", state, 2, 2))
+            for rows in files.read()
+            for number, frame in zip(rows.numbers[rows.data["drawable"]], rows.data["frames"][rows.data["drawable"]])
+        }
+
+    run_dir = shutil.copytree(ROOT / "tests" / "fixtures" / "run_v4_dqn_replay_files", tmp_path / "run")
+    stored = frames(run_dir)
+    assert len(stored) == 200
+    train(run_dir=run_dir, resume=True, trust=True, max_steps=400)
+    assert frames(run_dir).items() > stored.items()
