@@ -38,6 +38,8 @@ class EnvMaker:
         if missing := placeholders(settings.env_kwargs):
             objects = ", ".join(missing)
             raise UsageError(f"this run's {flag}_kwargs held Python objects ({objects}). Pass {flag}_kwargs again.")
+        if lost := [path for path in settings.wrappers if isinstance(path, str) and path.startswith("<")]:
+            raise UsageError(f"this run's wrapper {lost[0]} was a Python object. Pass wrappers again.")
         self._wrappers = [import_callable(path, "--wrappers") for path in settings.wrappers]
         self._game = source if isinstance(source, registration.EnvSpec) and atari.is_game(source) else None
         self.atari = self._game is not None
