@@ -13,7 +13,7 @@ from tf_a3c.algorithms import rollout_spec
 from tf_a3c.core.gradients import CompiledGradient
 from tf_a3c.core.progress import Metrics
 from tf_a3c.envs.task import Grouping
-from tf_a3c.experience.group_collector import _with_idle_rows
+from tf_a3c.experience.collector import _with_idle_rows
 from tf_a3c.experience.records import Episode
 from tf_a3c.monitoring.diagnostics import Diagnostics
 

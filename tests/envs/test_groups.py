@@ -1,5 +1,6 @@
 """Gymnasium's vectors and PettingZoo's agents."""
 
+import contextlib
 import json
 
 import gymnasium as gym
@@ -13,10 +14,8 @@ from pettingzoo.utils import parallel_to_aec
 import tf_a3c
 from tests import toys
 from tests.envs.test_adapters import Constant, Masked
-from tests.helpers import load_keras, plan, rows
+from tests.helpers import collector_for, load_keras, plan, rows
 from tf_a3c import check, play
-from tf_a3c.envs.vector import LocalVectorEnv
-from tf_a3c.experience.group_collector import GroupCollector
 from tf_a3c.experience.records import Snapshot
 from tf_a3c.experience.replay import ReplayBuffer
 
@@ -27,12 +26,9 @@ def vector(make, mode, size=4):
     return lambda: SyncVectorEnv([make] * size, autoreset_mode=mode)
 
 
-def collect(the_plan):
-    def open_envs(indices):
-        return LocalVectorEnv(the_plan.make_env, the_plan.task, indices)
-
-    arguments = the_plan.config, the_plan.task, open_envs, Constant(), np.random.default_rng(0), lambda: False
-    return GroupCollector(0, *arguments).collect(Snapshot(*[None] * 3, 0, 0))
+def collect(the_plan, policy=None):
+    with contextlib.closing(collector_for(the_plan, policy or Constant())) as collector:
+        return collector.collect(Snapshot(*[None] * 3, 0, 0))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -128,7 +124,6 @@ def test_agents_that_leave_and_join_have_their_known_values(train, tmp_path, cap
         (lambda: parallel_to_aec(Shifts()), {}, "parallel_env"),
         (Shifts, {"envs_per_worker": 4}, "Make it 6"),
         (native_cartpole, {"envs_per_worker": 4}, "Make it 16"),
-        (native_cartpole, {"max_episode_steps": 4}, "own time limit"),
     ],
 )
 def test_what_cannot_work_gets_its_remedy(env, flags, remedy):

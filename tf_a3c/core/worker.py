@@ -16,7 +16,6 @@ from tf_a3c.core.steering import steered
 from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.errors import RunError
 from tf_a3c.experience.collector import Collector
-from tf_a3c.experience.group_collector import GroupCollector
 from tf_a3c.experience.hindsight import HindsightBuffer
 from tf_a3c.experience.records import Report, Rollout, ServerHandle, Snapshot, State
 from tf_a3c.experience.replay import ReplayBuffer, Rows
@@ -41,8 +40,7 @@ class Worker(Generic[F, B]):
         self.behaviour = self._algorithm.explore(self, factory.actors.actor(rng, exploring=True))
         # An exact resume replays each environment alone.
         open_envs = functools.partial(factory.open_envs, in_step=not self.flags.deterministic)
-        collector = GroupCollector if self.task.grouping else Collector
-        self._collector = collector(
+        self._collector = Collector(
             index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping, server.env_calls,
             server.has_budget,
         )  # fmt: skip

@@ -128,10 +128,12 @@ def _mask_method(env: gym.Env) -> Callable[[], object] | None:
     return found if callable(found) else None
 
 
+def has_masks(space: gym.Space) -> bool:
+    return isinstance(space, gym_spaces.Dict) and "action_mask" in space.spaces
+
+
 def with_masks(env: gym.Env) -> gym.Env:
-    space = env.observation_space
-    in_observation = isinstance(space, gym_spaces.Dict) and "action_mask" in space.spaces
-    return Masks(env) if in_observation or _mask_method(env) else env
+    return Masks(env) if has_masks(env.observation_space) or _mask_method(env) else env
 
 
 def learnable(space: gym.Space, path: str = "") -> tuple[gym.Space, list[str]]:

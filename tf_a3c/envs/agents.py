@@ -1,18 +1,22 @@
 """A PettingZoo ParallelEnv, whose agents share one policy. Each possible agent has a row, live while it is there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tf_a3c.config.settings import EnvSettings
 from tf_a3c.envs import adapters, groups, infos, results
-from tf_a3c.envs.groups import Finished, Moves, Standing
 from tf_a3c.envs.task import Grouping
+from tf_a3c.envs.vector import Finished, Onward, Standing, Steps
 from tf_a3c.errors import UsageError
+
+Outcome = tuple[float, bool, bool]  # An agent's reward, terminated and truncated.
+_STEP = "return observations, rewards, terminations, truncations and infos, each a dict by agent"
 
 
 class Agents(groups.Group):
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, settings: EnvSettings) -> None:
         if hasattr(env, "agent_iter"):
             raise UsageError(
                 "--env made a turn-based PettingZoo environment. Use its parallel_env, or "
@@ -25,37 +29,35 @@ class Agents(groups.Group):
                     f"{first} and {unlike[0]} have unlike {kind} spaces, so they cannot share a policy. Pad them with "
                     "SuperSuit's pad_observations_v0 and pad_action_space_v0."
                 )
-        super().__init__(env, env.observation_space(first), env.action_space(first))
-        self.grouping, self._row = (
-            Grouping(len(self._names), agents=True),
-            {name: n for n, name in enumerate(self._names)},
-        )
-        self._max_episode_steps = getattr(self.unwrapped, "max_cycles", None)
+        grouping = Grouping(len(self._names), agents=True)
+        super().__init__(env, env.observation_space(first), env.action_space(first), grouping, settings)
+        self._row = {name: row for row, name in enumerate(self._names)}
+        own_limit = getattr(self.unwrapped, "max_cycles", None)
+        self._max_episode_steps = self._cut_at or own_limit
+        if own_limit and self._cut_at and own_limit < self._cut_at:
+            self.unwrapped.max_cycles = self._cut_at  # type: ignore[attr-defined]
 
     def reset_rows(self, seed: int | None) -> Standing:
         self._begin(seed)
-        return self._standing(set(self._agents))
+        return self._standing(self._agents, *self._blank())
 
-    def step_rows(self, actions: np.ndarray) -> groups.Stepped:
+    def step_rows(self, actions: np.ndarray) -> Steps:
         decoded, size = self.task.actions.decode(actions), len(self._names)
-        acting, rewards, terminations, truncations = self._move(
-            {name: decoded[self._row[name]] for name in self._agents}
-        )
-        moves = Moves(*self._blank(), np.zeros(size), *np.zeros((3, size), bool))
-        for name in acting:
-            row, truncated = self._row[name], bool(truncations.get(name))
-            # One that is gone without a word has left for good.
-            terminated = bool(terminations.get(name)) or not (truncated or name in self._agents)
-            moves.rewards[row], moves.live[row] = rewards.get(name, 0.0), True
-            moves.terminated[row], moves.truncated[row] = terminated, truncated
-            if name in self._observations or not terminated:
-                moves.observations[row], moves.masks[row] = self._read(name, terminated or truncated, terminated)
-        groups.require_finite_rewards(moves.rewards)
-        if not self._agents:
+        moved = self._move({name: decoded[self._row[name]] for name in self._agents})
+        (observations, masks), rewards = self._blank(), np.zeros(size)
+        terminated, truncated, live, never = np.zeros((4, size), bool)
+        for name, outcome in moved.items():
+            row = self._row[name]
+            (rewards[row], terminated[row], truncated[row]), live[row] = outcome, True
+            if name in self._observations or not terminated[row]:
+                observations[row], masks[row] = self._read(name, terminated[row] or truncated[row], terminated[row])
+        if self._agents:
+            joining = [name for name in self._agents if name not in moved]
+            onward = Onward(live, self._standing(joining, observations.copy(), masks.copy()), [])
+        else:
             finished = Finished(0, self._length, self.mean_return, self.last_info)
-            return moves, self.reset_rows(None), [finished]
-        going_on = {name for name in acting if not (terminations.get(name) or truncations.get(name))}
-        return moves, self._standing(set(self._agents) - going_on, moves), []
+            onward = Onward(live, self.reset_rows(None), [finished])
+        return Steps(observations, rewards, terminated, truncated, never, masks, self._warning, onward=onward)
 
     def play(
         self, seed: int, act: Callable[[str, object, object], object], show: Callable[[], None], longest: int
@@ -87,45 +89,57 @@ class Agents(groups.Group):
         """The other agents take any action that is allowed."""
         layout, name, before = self.task.actions, self._shown, self._seen(self._shown)
         others = {other: layout.first_allowed(self._allowed(self._seen(other)[1], False)) for other in self._agents}
-        _, rewards, _, truncations = self._move(others | {name: action})
+        outcome = self._move(others | {name: action})[name]
         observation, mask = self._seen(name) if name in self._observations else before
-        truncated = bool(truncations.get(name))
-        return (
-            observation,
-            rewards.get(name, 0.0),
-            name not in self._agents and not truncated,
-            truncated,
-            {"action_mask": mask},
-        )
+        return observation, *outcome, {"action_mask": mask}
 
     def render(self) -> Any:
         return self.env.render()
 
     def _begin(self, seed: int | None) -> None:
-        self._observations, self._infos = self.env.reset(seed=seed)
+        observations, told = results.reset(self.env, seed)
+        if not isinstance(observations, Mapping):
+            raise results.BadResult(f"{results.shown(observations)} from reset; return observations and infos by agent")
         self._agents, self._gone = list(self.env.agents), set[str]()
         self._length, self._totals = 0, dict.fromkeys(self._agents, 0.0)
         self._last_infos: dict[str, Any] = {}
+        self._take_in(observations, told, {})
 
-    def _move(
-        self, actions: dict[str, object]
-    ) -> tuple[list[str], Mapping[str, float], Mapping[str, bool], Mapping[str, bool]]:
-        acting = list(actions)
-        self._observations, rewards, terminations, truncations, self._infos = self.env.step(actions)
+    def _move(self, actions: dict[str, object]) -> dict[str, Outcome]:
+        result = self.env.step(actions)
+        is_five = isinstance(result, tuple | list) and len(result) == 5
+        if not (is_five and all(isinstance(part, Mapping) for part in result[:4])):
+            raise results.BadResult(f"{results.shown(result)[:80]} from step; {_STEP}")
+        observations, rewards, terminations, truncations, told = result
         self._length += 1
+        listed, cut, moved = self.env.agents, self._length == self._cut_at, {}
+        for name in actions:
+            reward = results.as_reward(rewards.get(name, 0.0))
+            truncated = results.as_flag(truncations.get(name), "truncated")
+            # One that is gone without a word has left for good.
+            terminated = results.as_flag(terminations.get(name), "terminated") or not (truncated or name in listed)
+            moved[name] = reward, terminated, truncated or cut
+            self._totals[name] = self._totals.get(name, 0.0) + reward
         # Not every world takes an agent off its list when that agent's episode ends.
-        ended = {name for name in acting if terminations.get(name) or truncations.get(name)}
-        self._gone = (self._gone | ended) & set(self.env.agents)
-        self._agents = [name for name in self.env.agents if name not in self._gone]
-        for name in acting:
-            self._totals[name] = self._totals.get(name, 0.0) + float(rewards.get(name, 0.0))
-            self._last_infos[name] = self._infos.get(name) or {}
-        return acting, rewards, terminations, truncations
+        self._gone = self._gone.union(name for name, (_, *ends) in moved.items() if any(ends)).intersection(listed)
+        self._agents = [name for name in listed if not (cut or name in self._gone)]
+        self._take_in(observations, results.as_info(told), moved)
+        self._last_infos |= {name: self._infos[name] for name in moved}
+        return moved
+
+    def _take_in(self, observations: Mapping[str, object], told: results.Info, moved: Mapping[str, Outcome]) -> None:
+        """What those that have moved see, and those that join."""
+        self._infos = {name: results.as_info(told.get(name)) for name in (*moved, *self._agents)}
+        self._observations = {
+            name: self._framed(self._row[name], observations[name], name not in moved, name in moved and moved[name][1])
+            for name in self._infos
+            if name in observations
+        }
 
     def _seen(self, name: str) -> tuple[object, object]:
         if name not in self._observations:
             raise results.BadResult(f"no observation for {name}, which is among its agents; give it one")
-        return self._observations[name], adapters.mask_in(self._observations[name], self._infos.get(name) or {})
+        return self._observations[name], adapters.mask_in(self._observations[name], self._infos[name])
 
     def _read(self, name: str, ended: bool, terminated: bool) -> tuple[np.ndarray, np.ndarray]:
         observation, mask = self._seen(name)
@@ -138,8 +152,7 @@ class Agents(groups.Group):
             np.ones((size, task.actions.num_logits), bool),
         )
 
-    def _standing(self, joining: set[str], moves: Moves | None = None) -> Standing:
-        observations, masks = (moves.observations.copy(), moves.masks.copy()) if moves else self._blank()
+    def _standing(self, joining: Sequence[str], observations: np.ndarray, masks: np.ndarray) -> Standing:
         for name in joining:
             observations[self._row[name]], masks[self._row[name]] = self._read(name, False, False)
         return Standing(observations, masks, np.array([name in joining for name in self._names]))

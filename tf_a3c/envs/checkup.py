@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf_a3c.envs import frames, probe, spaces, trials
-from tf_a3c.envs.making import time_limit
+from tf_a3c.envs.limits import time_limit
 
 
 @dataclasses.dataclass(frozen=True)

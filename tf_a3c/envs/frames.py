@@ -16,18 +16,23 @@ _WATCHED_FRAMES = 64
 
 def preprocess(env: gym.Env, settings: EnvSettings) -> gym.Env:
     """`env` itself, unless it shows images."""
-    space = env.observation_space
+    stacker = stacker_for(env.observation_space, settings, env.has_wrapper_attr("stack_size"))
+    return FrameStacks(env, stacker) if stacker else env
+
+
+def stacker_for(space: gym.Space, settings: EnvSettings, is_stacked: bool) -> "Stacker | None":
+    """None unless it holds images. `is_stacked`: by FrameStackObservation, whose three frames are not colours."""
     if not isinstance(space, gym.spaces.Box) or len(sides := _sides(space)) != 2:
-        return env
+        return None
     shape, is_bytes = space.shape, space.dtype == np.uint8
     like_a_photograph = is_bytes and (len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3})))
     if settings.preprocessing == 1:
-        return Photographs(env, space, settings) if like_a_photograph else env
-    if like_a_photograph and not _is_stacked(env) and (space.low == 0).all() and (space.high == 255).all():
-        return Photographs(env, space, settings)
+        return Photographs(space, settings) if like_a_photograph else None
+    if like_a_photograph and not is_stacked and (space.low == 0).all() and (space.high == 255).all():
+        return Photographs(space, settings)
     # A window of rows by features is a table: resizing would blend its columns.
     table = len(shape) == 2 and shape[0] != shape[1] and not _bounded(space)
-    return env if table or sides[1] != sides[0] + 1 or len(shape) > 4 else Planes(env, space, settings)
+    return None if table or sides[1] != sides[0] + 1 or len(shape) > 4 else Planes(space, settings, is_stacked)
 
 
 def stack_space(settings: EnvSettings, grey: bool) -> gym.spaces.Box:
@@ -36,34 +41,32 @@ def stack_space(settings: EnvSettings, grey: bool) -> gym.spaces.Box:
     return gym.spaces.Box(0, 255, shape if grey else (*shape, 3), np.uint8)
 
 
-class FrameStacks(gym.Wrapper):
-    """Turns each image into a frame, and stacks those. A reset fills the stack with its first frame."""
+class Stacker:
+    """Turns each image into a frame, and stacks those. An episode's first frame fills the stack."""
 
     greys = False  # Whether it turns colours grey.
 
-    def __init__(self, env: gym.Env, images: gym.spaces.Box, stacks: gym.spaces.Box) -> None:
-        super().__init__(env)
-        self.observation_space, self._images, self._size = stacks, images, (stacks.shape[1], stacks.shape[2])
+    def __init__(self, images: gym.spaces.Box, stacks: gym.spaces.Box) -> None:
+        self.space, self._images, self._size = stacks, images, (stacks.shape[1], stacks.shape[2])
         self._depth = stacks.shape[0]
-        self._frames: deque[np.ndarray] = deque(maxlen=self._depth)
+        self._frames: dict[int, deque[np.ndarray]] = {}  # By a group's row.
         self.erases = False  # Whether, among its first images, two that differ gave the same frame.
         self._watched = 0
         self._sources: dict[int, int] = {}  # By hashes, each frame's image.
 
-    def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[np.ndarray, results.Info]:
-        image, info = results.reset(self.env, seed, options)
-        self._frames.extend([self._frame(image)] * self._depth)
-        return np.stack(self._frames), info
-
-    def step(self, action: object) -> results.Step:
-        image, reward, terminated, truncated, info = results.step(self.env, action)
+    def add(self, image: object, starts: bool, terminated: bool = False, row: int = 0) -> object:
+        """The stack that ends with this image."""
         try:
-            self._frames.append(self._frame(image))
+            frame = self._frame(image)
         except results.BadResult:
             if terminated:  # A terminal observation is not ours to refuse.
-                return image, reward, terminated, truncated, info
+                return image
             raise
-        return np.stack(self._frames), reward, terminated, truncated, info
+        if starts:
+            self._frames[row] = deque([frame] * self._depth, self._depth)
+        else:
+            self._frames[row].append(frame)
+        return np.stack(self._frames[row])
 
     def _frame(self, observation: object) -> np.ndarray:
         is_bytes = isinstance(observation, np.ndarray) and observation.dtype == np.uint8
@@ -80,13 +83,27 @@ class FrameStacks(gym.Wrapper):
         raise NotImplementedError
 
 
-class Photographs(FrameStacks):
+class FrameStacks(gym.Wrapper):
+    def __init__(self, env: gym.Env, stacker: Stacker) -> None:
+        super().__init__(env)
+        self.stacker, self.observation_space = stacker, stacker.space
+
+    def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
+        image, info = results.reset(self.env, seed, options)
+        return self.stacker.add(image, starts=True), info
+
+    def step(self, action: object) -> results.Step:
+        image, reward, terminated, truncated, info = results.step(self.env, action)
+        return self.stacker.add(image, False, terminated), reward, terminated, truncated, info
+
+
+class Photographs(Stacker):
     """Bytes of grey, or of red, green and blue."""
 
-    def __init__(self, env: gym.Env, images: gym.spaces.Box, settings: EnvSettings) -> None:
+    def __init__(self, images: gym.spaces.Box, settings: EnvSettings) -> None:
         coloured, grey = 3 in images.shape, settings.grayscale
         grey = (settings.preprocessing < 3 or not coloured) if grey is None else grey
-        super().__init__(env, images, stack_space(settings, grey))
+        super().__init__(images, stack_space(settings, grey))
         self._mode, self.greys = "L" if grey else "RGB", grey and coloured
 
     def _shrink(self, image: np.ndarray) -> np.ndarray:
@@ -96,10 +113,10 @@ class Photographs(FrameStacks):
         return np.asarray(picture.resize(self._size, Image.Resampling.BOX))
 
 
-class Planes(FrameStacks):
+class Planes(Stacker):
     """Any other image. Every channel is kept, and stretched from its bounds to 0..255."""
 
-    def __init__(self, env: gym.Env, images: gym.spaces.Box, settings: EnvSettings) -> None:
+    def __init__(self, images: gym.spaces.Box, settings: EnvSettings, is_stacked: bool) -> None:
         self._sides = _sides(images)
         low, high = self._split(images.low).min(axis=(1, 2)), self._split(images.high).max(axis=(1, 2))  # [channels]
         low, high = low.astype(np.float64)[:, None, None], high.astype(np.float64)[:, None, None]
@@ -109,11 +126,11 @@ class Planes(FrameStacks):
         # Rounding to bytes would erase small differences, unless there were only 256 values to begin with.
         self._fits_bytes = images.dtype.kind != "f" and bool((self._scale >= 1).all()) and _bounded(images)
         # Gymnasium stacks frames along the first axis. Any there count towards --frame_stack.
-        own_frames = images.shape[0] if self._sides[0] and (images.shape[0] != 3 or _is_stacked(env)) else 1
+        own_frames = images.shape[0] if self._sides[0] and (images.shape[0] != 3 or is_stacked) else 1
         channels = [len(low)] if len(low) > 1 else []
         shape = [math.ceil(settings.frame_stack / own_frames), settings.frame_size, settings.frame_size, *channels]
         stacks = gym.spaces.Box(0, 255, shape, np.uint8) if self._fits_bytes else gym.spaces.Box(-np.inf, np.inf, shape)
-        super().__init__(env, images, stacks)
+        super().__init__(images, stacks)
 
     def _split(self, image: np.ndarray) -> np.ndarray:
         """[channels, height, width]."""
@@ -130,15 +147,16 @@ class Planes(FrameStacks):
 
 def shows_images(env: gym.Env) -> bool:
     """Whether `env`, as EnvMaker built it, gives frame stacks."""
-    preprocessed = isinstance(env, FrameStacks) or getattr(env.unwrapped, "gives_frame_stacks", False)
+    preprocessed = _stacker_of(env) or getattr(env.unwrapped, "gives_frame_stacks", False)
     return bool(preprocessed) and len(env.observation_space.shape or ()) >= 3
 
 
 def erasure(env: gym.Env) -> str | None:
     """A warning, if preprocessing has been seen to lose the difference between two of `env`'s images."""
-    if not (isinstance(env, FrameStacks) and env.erases):
+    if not ((stacker := _stacker_of(env)) and stacker.erases):
         return None
-    remedy = "Use --nograyscale" if env.greys else "Raise --frame_size, or mend the observation space's bounds and type"
+    mend = "Raise --frame_size, or mend the observation space's bounds and type"
+    remedy = "Use --nograyscale" if stacker.greys else mend
     return f"two different images were the same after preprocessing. {remedy}."
 
 
@@ -152,9 +170,9 @@ def _sides(space: gym.spaces.Box) -> list[int]:
     return [axis for axis, length in enumerate(space.shape) if length >= _SMALLEST_SIDE]
 
 
-def _is_stacked(env: gym.Env) -> bool:
-    """Three frames from Gymnasium's FrameStackObservation are not red, green and blue."""
-    return env.has_wrapper_attr("stack_size")
+def _stacker_of(env: gym.Env) -> Stacker | None:
+    """That of FrameStacks, or of a group."""
+    return found if isinstance(found := vars(env).get("stacker"), Stacker) else None
 
 
 def _bounded(space: gym.spaces.Box) -> bool:

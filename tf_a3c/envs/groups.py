@@ -7,56 +7,37 @@ To the code that looks at one environment, a group shows its first row.
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import adapters, pictures, results
+from tf_a3c.config.settings import EnvSettings
+from tf_a3c.envs import adapters, frames, pictures
 from tf_a3c.envs.actions import ActionLayout, MaskError
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.task import Grouping, Task
-
-
-class Standing(NamedTuple):
-    """What to act on next. Each array has a row for each of the group's."""
-
-    observations: np.ndarray
-    masks: np.ndarray
-    starts: np.ndarray  # The row's episode begins here.
-
-
-class Finished(NamedTuple):
-    unit: int  # Which of the group's environments.
-    length: int
-    total_reward: float
-    info: results.Info
-
-
-class Moves(NamedTuple):
-    observations: np.ndarray  # Where a row's episode ended, its true last one.
-    masks: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    live: np.ndarray
-
-
-Stepped = tuple[Moves, Standing, list[Finished]]
+from tf_a3c.envs.vector import Onward, Standing, Steps
 
 
 class Group(gym.Env):
-    grouping: Grouping
-
-    def __init__(self, env: Any, observation_space: gym.Space, action_space: gym.Space) -> None:
-        self.env, self.action_space = env, adapters.converted(action_space)
-        self.observation_space, self.left_out = adapters.learnable(adapters.converted(observation_space))
-        self.has_pictures = pictures.any_in(self.observation_space)
+    def __init__(
+        self, env: Any, observation_space: gym.Space, action_space: gym.Space, grouping: Grouping,
+        settings: EnvSettings, is_stacked: bool = False,
+    ) -> None:  # fmt: skip
+        self.env, self.action_space, self.grouping = env, adapters.converted(action_space), grouping
+        space, self.left_out = adapters.learnable(adapters.converted(observation_space))
+        # Earlier preprocessing read all of a group's images as pictures.
+        self.stacker = frames.stacker_for(space, settings, is_stacked) if settings.preprocessing >= 3 else None
+        self.observation_space = self.stacker.space if self.stacker else space
+        self.has_pictures = not self.stacker and pictures.any_in(space)
         self.metadata, self.render_mode = getattr(env, "metadata", {}), getattr(env, "render_mode", None)
+        self._cut_at = settings.max_episode_steps
+        self._warning: str | None = None  # Why a terminal observation was replaced by zeros.
 
     @functools.cached_property
     def task(self) -> Task:
-        observations = ObservationLayout(self.observation_space, has_pictures=self.has_pictures)
+        observations = ObservationLayout(self.observation_space, bool(self.stacker), self.has_pictures)
         return Task(observations, ActionLayout(self.action_space), self.grouping)
 
     @property
@@ -66,15 +47,22 @@ class Group(gym.Env):
     def reset_rows(self, seed: int) -> Standing:
         raise NotImplementedError
 
-    def step_rows(self, actions: np.ndarray) -> Stepped:
+    def step_rows(self, actions: np.ndarray) -> Steps:
         raise NotImplementedError
 
     def close(self) -> None:
         self.env.close()
 
+    def _framed(self, row: int, observation: object, starts: bool, terminated: bool) -> object:
+        """Each of a row's observations must come through here once, in order."""
+        return self.stacker.add(observation, starts, terminated, row) if self.stacker else observation
+
     def _observed(self, observation: object, terminated: bool) -> np.ndarray:
-        layout = self.task.observations
-        return layout.last(observation)[0] if terminated else layout.checked(observation)
+        if not terminated:
+            return self.task.observations.checked(observation)
+        encoded, fault = self.task.observations.last(observation)
+        self._warning = self._warning or fault
+        return encoded
 
     def _allowed(self, mask: object, ended: bool) -> np.ndarray:
         """No action follows an end, so a mask there may allow nothing."""
@@ -84,23 +72,22 @@ class Group(gym.Env):
         return np.ones(self.task.actions.num_logits, bool)
 
 
-def require_finite_rewards(rewards: np.ndarray) -> np.ndarray:
-    if not np.isfinite(rewards).all():
-        raise results.BadResult(f"a reward of {rewards[~np.isfinite(rewards)][0]}; where a reward {results.NOT_FINITE}")
-    return rewards
-
-
 # These two are for `VectorEnv.call`, so they run where the groups are. Rows come group by group.
 
 
 def reset(groups: Sequence[Group], seeds: Sequence[int]) -> Standing:
-    return Standing(*map(np.concatenate, zip(*(group.reset_rows(seed) for group, seed in zip(groups, seeds)))))
+    return Standing(*_joined([group.reset_rows(seed) for group, seed in zip(groups, seeds)]))
 
 
-def step(groups: Sequence[Group], actions: np.ndarray) -> Stepped:
+def step(groups: Sequence[Group], actions: np.ndarray) -> Steps:
     if not groups[1:]:
         return groups[0].step_rows(actions)
-    moves, standing, finished = zip(
-        *map(lambda group, rows: group.step_rows(rows), groups, np.split(actions, len(groups)))
-    )
-    return Moves(*map(np.concatenate, zip(*moves))), Standing(*map(np.concatenate, zip(*standing))), sum(finished, [])
+    steps = [group.step_rows(rows) for group, rows in zip(groups, np.split(actions, len(groups)))]
+    live, standing, finished = zip(*(it.onward for it in steps if it.onward))
+    onward = Onward(np.concatenate(live), Standing(*_joined(standing)), sum(finished, []))
+    warning = next((it.warning for it in steps if it.warning), None)
+    return Steps._make([*_joined([it[:6] for it in steps]), warning, {}, onward])
+
+
+def _joined(records: Sequence[tuple]) -> list[np.ndarray]:
+    return [np.concatenate(column) for column in zip(*records)]

@@ -30,14 +30,29 @@ def keep(info: Mapping[str, Any]) -> LastInfo:
     return LastInfo({key: value.copy() if isinstance(value, copied) else value for key, value in info.items()})
 
 
-def of_row(info: Mapping[str, Any], row: int) -> dict[str, Any]:
+def of_row(info: Mapping[Any, Any], row: int) -> dict[str, Any]:
     """From a Gymnasium vector's, where `_key` says which rows have `key`."""
-    found = {}
-    for key, value in info.items():
-        is_mask = key.startswith("_") and key[1:] in info
-        if not is_mask and (f"_{key}" not in info or info[f"_{key}"][row]):
-            found[key] = of_row(value, row) if isinstance(value, Mapping) else value[row] if np.ndim(value) else value
-    return found
+    marks = {f"_{key}" for key in info}
+    return {
+        key: _at(value, row)
+        for key, value in info.items()
+        if key not in marks and (f"_{key}" not in info or info[f"_{key}"][row])
+    }
+
+
+def _at(value: Any, row: int) -> object:
+    if isinstance(value, Mapping):
+        return of_row(value, row)
+    if isinstance(value, tuple) and _in_parts(value):
+        return tuple(_at(part, row) for part in value)
+    return value[row] if isinstance(value, list | tuple) or np.ndim(value) else value
+
+
+def _in_parts(value: object) -> bool:
+    """Whether a tuple holds parts of [rows, ...] each, as a nested mask does, rather than an item for each row."""
+    if isinstance(value, tuple | Mapping):
+        return any(map(_in_parts, value.values() if isinstance(value, Mapping) else value))
+    return getattr(value, "ndim", 0) > 1
 
 
 def number(value: object) -> float:

@@ -11,7 +11,6 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs import registration
@@ -19,7 +18,7 @@ from gymnasium.envs import registration
 from tf_a3c.config.import_paths import import_callable, import_module
 from tf_a3c.config.settings import EnvSettings
 from tf_a3c.config.values import placeholders, with_placeholders
-from tf_a3c.envs import adapters, atari, frames, pictures
+from tf_a3c.envs import adapters, atari, frames, limits, pictures
 from tf_a3c.envs.agents import Agents
 from tf_a3c.envs.gymnasium_vector import Vector
 from tf_a3c.errors import UsageError
@@ -50,15 +49,13 @@ class EnvMaker:
         """`index` goes to a constructor that has an `env_index` parameter."""
         settings = self.settings
         env = atari.Game(self._game, settings, render_mode) if self._game else self._make(index, render_mode)
-        if is_group := _is_group(env):
-            if settings.max_episode_steps:
-                raise UsageError("--max_episode_steps cannot cut a vector or agents. Set their own time limit.")
-        elif settings.max_episode_steps and (self.atari or callable(self._source)):
+        is_group = _is_group(env)
+        if settings.max_episode_steps and not is_group and (self.atari or callable(self._source)):
             env = gym.wrappers.TimeLimit(env, settings.max_episode_steps)
         for wrapper in self._wrappers:
             env = wrapper(env)
         if is_group:
-            return Vector(env) if isinstance(env, gym.vector.VectorEnv) else Agents(env)
+            return Vector(env, settings) if isinstance(env, gym.vector.VectorEnv) else Agents(env, settings)
         return env if self.atari else _readable(adapters.with_masks(env), settings)
 
     @property
@@ -105,7 +102,7 @@ class EnvMaker:
         if _is_group(env):
             return env  # type: ignore[return-value]
         if self.settings.max_episode_steps:
-            _lift_time_limits(env)  # type: ignore[arg-type]
+            limits.lift(env)  # type: ignore[arg-type]
         to_be_wrapped = bool(self.settings.max_episode_steps or self._wrappers) and not isinstance(env, gym.Wrapper)
         return adapters.modernised(env, render_mode, always=to_be_wrapped)
 
@@ -122,33 +119,14 @@ def _readable(env: gym.Env, settings: EnvSettings) -> gym.Env:
     return adapters.Parts(env, space, left_out, has_pictures) if left_out or has_pictures else env
 
 
-def time_limit(env: gym.Env) -> int | None:
-    """The length at which the environment is known to cut an episode."""
-    limits = [getattr(layer, "_max_episode_steps", None) for layer in _layers(env)]
-    return min((limit for limit in limits if limit), default=None)
-
-
 def refuse_running_normalisers(env: gym.Env) -> None:
     """Each instance would have statistics of its own, so evaluation, `play` and a resume would see other numbers."""
-    for layer in _layers(env):
+    for layer in limits.layers(env.env if isinstance(env, Vector) else env):
         if {"obs_rms", "return_rms"} & set(vars(layer)) and getattr(layer, "update_running_mean", True):
             raise UsageError(
                 f"the environment has a {type(layer).__name__}, whose statistics would not be saved. "
                 "tf_a3c normalises observations and returns by itself, so remove that wrapper."
             )
-
-
-def _layers(env: Any) -> list[gym.Env]:
-    wraps = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | Vector)
-    inside = env.env if wraps else env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else None
-    return [env] if inside is None else [env, *_layers(inside)]
-
-
-def _lift_time_limits(env: gym.Env) -> None:
-    """So that --max_episode_steps can also lengthen the episodes of a function's environment."""
-    for layer in _layers(env):
-        if isinstance(layer, gym.wrappers.TimeLimit):
-            layer._max_episode_steps = 2**62
 
 
 def _parameters(function: Constructor | None) -> set[str]:

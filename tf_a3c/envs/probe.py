@@ -19,7 +19,8 @@ from tf_a3c.envs import frames, goals, scales, trials
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Parts
 from tf_a3c.envs.groups import Group
-from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers, time_limit
+from tf_a3c.envs.limits import time_limit
+from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.task import Task

@@ -47,7 +47,7 @@ def reset(env: gym.Env, seed: int | None, options: Info | None = None) -> tuple[
 def with_info(result: object) -> tuple[object, Info]:
     """What `reset` gave. In old Gym that was the observation alone."""
     if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None):
-        return result[0], _info(result[1])
+        return result[0], as_info(result[1])
     return result, {}
 
 
@@ -56,7 +56,7 @@ def as_five(result: tuple) -> tuple:
     if not isinstance(result, tuple | list) or len(result) != 4:
         return result
     observation, reward, done, info = result
-    done, info = _flag(done, "done"), _info(info)
+    done, info = as_flag(done, "done"), as_info(info)
     truncated = done and bool(info.get("TimeLimit.truncated"))
     return observation, reward, done and not truncated, truncated, info
 
@@ -73,15 +73,12 @@ def step(env: gym.Env, action: object) -> Step:
             raise OldApi(f"{count[1] if count else 'other than 5'} results from step, {NEW_API}") from error
         raise
     # The usual types cost one look-up each.
-    reward = float(reward) if type(reward) in _NUMBERS else _number(reward, "a reward of", "one number")
-    if not math.isfinite(reward):
-        raise BadResult(f"a reward of {reward}; where a reward {NOT_FINITE}")
     return (
         observation,
-        reward,
-        terminated is not False and _flag(terminated, "terminated"),
-        truncated is not False and _flag(truncated, "truncated"),
-        info if type(info) is dict else _info(info),
+        float(reward) if type(reward) in _NUMBERS and math.isfinite(reward) else as_reward(reward),
+        terminated is not False and as_flag(terminated, "terminated"),
+        truncated is not False and as_flag(truncated, "truncated"),
+        info if type(info) is dict else as_info(info),
     )
 
 
@@ -106,11 +103,18 @@ def _number(value: object, name: str, wanted: str) -> float:
     raise BadResult(f"{name} {shown(value)}; return {wanted}")
 
 
-def _flag(value: object, name: str) -> bool:
+def as_reward(value: object) -> float:
+    reward = value if type(value) is float else _number(value, "a reward of", "one number")
+    if not math.isfinite(reward):
+        raise BadResult(f"a reward of {reward}; where a reward {NOT_FINITE}")
+    return reward
+
+
+def as_flag(value: object, name: str) -> bool:
     return bool(value if type(value) in _FLAGS else _number(value, f"{name} =", "True or False"))
 
 
-def _info(value: object) -> Info:
+def as_info(value: object) -> Info:
     if isinstance(value, Mapping):
         return value if isinstance(value, dict) else dict(value)
     if value is None or (isinstance(value, list | tuple | str) and not value):

@@ -13,7 +13,6 @@ import numpy as np
 from tf_a3c.envs import infos, results
 from tf_a3c.envs.actions import MaskError
 from tf_a3c.envs.goals import GoalLog
-from tf_a3c.envs.groups import Group
 from tf_a3c.envs.observations import require_finite
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import one_line
@@ -37,15 +36,39 @@ class EnvFailure(Exception):
         self.curable = curable  # A crash may not recur in a new instance; a NaN is a bug.
 
 
+class Standing(NamedTuple):
+    """What a group acts on next."""
+
+    observations: np.ndarray  # [B, ...]
+    masks: np.ndarray  # [B, options]
+    starts: np.ndarray  # [B]; the row's episode begins here
+
+
+class Finished(NamedTuple):
+    unit: int  # Which of the group's environments.
+    length: int
+    total_reward: float
+    info: results.Info
+
+
+class Onward(NamedTuple):
+    """What a group adds to a step, since it restarts by itself."""
+
+    live: np.ndarray  # [B]; false where a row was idle
+    standing: Standing
+    finished: list[Finished]
+
+
 class Steps(NamedTuple):
     observations: np.ndarray  # [B, ...]; where an episode ended, its true last observation
-    rewards: list[float]
-    terminated: list[bool]
-    truncated: list[bool]
-    life_lost: list[bool]
+    rewards: list[float] | np.ndarray
+    terminated: list[bool] | np.ndarray
+    truncated: list[bool] | np.ndarray
+    life_lost: list[bool] | np.ndarray
     masks: np.ndarray | None  # [B, options]; None if no environment gave one
     warning: str | None = None  # Why a terminal observation was replaced by zeros
-    last_infos: Mapping[int, results.Info] = {}  # Of the rows whose episodes ended
+    last_infos: Mapping[int, results.Info] = {}  # Of the lone environments whose episodes ended
+    onward: Onward | None = None  # Only from `groups.step`
 
 
 class VectorEnv(Protocol):
@@ -138,8 +161,8 @@ class LocalVectorEnv:
             if id(env.unwrapped) in _owners:
                 raise EnvFailure(SHARED, curable=False)
             _owners[id(env.unwrapped)] = self
-        if isinstance(env, Group):  # It encodes and decodes for itself.
-            env.task = self._task
+        if self._task.grouping:  # A group encodes and decodes for itself.
+            env.task = self._task  # type: ignore[attr-defined]
         self._envs.append(GoalLog(env) if self._task.hindsight else env)
 
     def _step(self, envs: list[gym.Env], actions: np.ndarray) -> Steps:

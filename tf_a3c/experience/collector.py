@@ -1,15 +1,16 @@
 """Steps a worker's environments with a policy. The only training code that resets one."""
 
+import functools
 from collections.abc import Callable, Container
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
 from tf_a3c.config.settings import Config
-from tf_a3c.envs import calls, goals
+from tf_a3c.envs import calls, goals, groups
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.task import Task
-from tf_a3c.envs.vector import EnvFailure, OpenEnvs, Result, Steps, VectorEnv
+from tf_a3c.envs.vector import EnvFailure, OpenEnvs, Result, Standing, Steps, VectorEnv
 from tf_a3c.errors import RunError
 from tf_a3c.experience import moments
 from tf_a3c.experience.journal import Journal
@@ -54,10 +55,12 @@ class Collector:
         self._has_budget = has_budget
         self._last_call = 0  # Of the callbacks' calls that its environments have had.
         self._size = size = config.envs_per_worker
+        self._count = size // task.grouping.rows if task.grouping else size  # Of its environments.
         self._envs: VectorEnv | None = None
         self._playing = False
         self._restarts = Restarts(config.max_restarts)
-        self._journal = Journal(size) if config.deterministic else None
+        # A group's row cannot be replayed alone, so its resume starts new episodes.
+        self._journal = Journal(size) if config.deterministic and not task.grouping else None
         self._saved: CollectorState | None = None
         self._failure: EnvFailure | None = None
         self._warnings: list[tuple[str, str]] = []  # For the next report.
@@ -139,7 +142,7 @@ class Collector:
 
     def _environments(self) -> VectorEnv:
         if self._envs is None:
-            self._envs = self._open_envs(range(self._worker * self._count(), (self._worker + 1) * self._count()))
+            self._envs = self._open_envs(range(self._worker * self._count, (self._worker + 1) * self._count))
         return self._envs
 
     def _make_calls(self, until: int) -> None:
@@ -150,10 +153,6 @@ class Collector:
     def _call_between(self, after: int, until: int, which: int | None = None) -> None:
         if until > after:
             self._environments().call(calls.make, self._env_calls(after, until), which)
-
-    def _count(self) -> int:
-        """Of its environments."""
-        return self._size
 
     def _is_cut_short(self, report: Report) -> bool:
         """A deterministic run stops only between updates. Dear steps stop at the budget, even in mid-rollout."""
@@ -167,7 +166,9 @@ class Collector:
 
     def _roll_out(self, report: Report) -> Rollout | None:
         envs = self._environments()
+        step = functools.partial(envs.call, groups.step) if self._task.grouping else envs.step
         rows: list[tuple[object, ...]] = []
+        live: list[np.ndarray] = []
         first_state = self._recurrent_state.copy()
         for _ in range(self._config.t_max):
             if self._is_cut_short(report):
@@ -176,8 +177,9 @@ class Collector:
             actions, outputs, self._recurrent_state = self._policy.act(
                 observations, masks if self._masked else None, self._recurrent_state
             )
-            steps = envs.step(actions)
-            report.steps += self._size
+            steps: Steps = step(actions)
+            onward = steps.onward
+            report.steps += int(onward.live.sum()) if onward else self._size
             if self._journal:
                 self._journal.record(actions)
             if steps.masks is not None or self._masked:
@@ -188,12 +190,21 @@ class Collector:
             self._totals += steps.rewards
             cut = self._stagger.cut(steps, self._lengths)
             rows.append((observations, masks, actions, outputs, ages, *steps[:5], self._masks))
-            if any(steps.terminated) or any(steps.truncated):
+            if steps.warning:
+                self.warn_once("last observation", steps.warning)
+            if onward:
+                live.append(onward.live)
+                report.episodes += [
+                    EndedEpisode(it.length, it.total_reward, report.steps, it.info) for it in onward.finished
+                ]
+                self._stand(onward.standing)
+            elif any(steps.terminated) or any(steps.truncated):
                 self._end_episodes(steps, report, cut)
-        return self._assemble(rows, first_state, report)
+        rollout = self._assemble(rows, first_state, report, np.array(live) if live else ALL_LIVE)
+        return _with_idle_rows(rollout) if live else rollout
 
     def _assemble(
-        self, rows: list[tuple[object, ...]], recurrent_state: np.ndarray, report: Report, live: np.ndarray = ALL_LIVE
+        self, rows: list[tuple[object, ...]], recurrent_state: np.ndarray, report: Report, live: np.ndarray
     ) -> Rollout:
         config = self._config
         (observations, masks, actions, outputs, ages, next_observations,
@@ -231,8 +242,6 @@ class Collector:
         return self._config.learning_rewards(rewards)
 
     def _end_episodes(self, steps: Steps, report: Report, cut: Container[int]) -> None:
-        if steps.warning:
-            self.warn_once("last observation", steps.warning)
         # The rollout keeps the old arrays, which hold the true last observations.
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
         for which in np.flatnonzero(np.logical_or(steps.terminated, steps.truncated)).tolist():
@@ -254,19 +263,26 @@ class Collector:
         self._masks[which] = True if mask is None else mask
         self._masked |= mask is not None
 
+    def _stand(self, standing: Standing) -> None:
+        self._observations, self._masks, starts = standing
+        self._recurrent_state[starts] = self._lengths[starts] = self._totals[starts] = 0
+        self._masked = True
+
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**31))
 
     def _start(self, last_call: int) -> None:
         saved, self._saved = self._saved, None
         self._observations, self._masks = self._observations.copy(), self._masks.copy()
-        lost = list(range(self._size))
+        lost = [] if self._task.grouping else list(range(self._size))
         if saved:
             lost = [which for which in lost if not self._replay_with_calls(which, saved)]
             self._last_call = saved.get("last_call", 0)
             self._stagger.set_state(saved.get("cut_at", ()))
         else:
             self._make_calls(last_call)
+        if self._task.grouping:
+            self._stand(self._environments().call(groups.reset, [self._new_seed() for _ in range(self._count)]))
         for which in lost:
             self._reset(which, self._new_seed())
             if self._config.stagger:
@@ -300,3 +316,11 @@ class Collector:
         self._recurrent_state[which], self._totals[which] = saved["memory"][which], saved["totals"][which]
         self._lengths[which] = len(episode["actions"])
         return np.array_equal(self._observations[which], saved["observations"][which])
+
+
+def _with_idle_rows(rollout: Rollout) -> Rollout:
+    """An idle step leads nowhere, at no cost and no discount. So its TD error is 0 even if a loss ignores `live`."""
+    idle = ~rollout.live
+    rollout.next_observations[idle], rollout.rewards[idle] = rollout.observations[idle], 0
+    rollout.discounts[idle], rollout.truncated[idle] = 1, True
+    return rollout

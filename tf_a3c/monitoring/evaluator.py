@@ -14,7 +14,7 @@ from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.vector import EnvFailure, VectorEnv
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.models.choosing import SAMPLERS
-from tf_a3c.monitoring.scoring import Scores, score, score_group
+from tf_a3c.monitoring.scoring import Scores, score
 from tf_a3c.monitoring.selection import Candidate, better
 from tf_a3c.runtimes.stop import Stop
 
@@ -172,10 +172,7 @@ class Evaluator:
             factory.turns.learned()
             self.playing = True
             try:
-                if factory.task.grouping:
-                    scores = score_group(self._envs, policy, factory.task.grouping, seeds, config, renew, stopping)
-                else:
-                    scores = score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)
+                scores = score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)
             finally:
                 self.playing = False
         if scores is None:

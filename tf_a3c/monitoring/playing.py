@@ -16,7 +16,7 @@ from tf_a3c.config.settings import ENV_OPTIONS
 from tf_a3c.config.values import count, switch
 from tf_a3c.envs import infos, probe
 from tf_a3c.envs.agents import Agents
-from tf_a3c.envs.making import time_limit
+from tf_a3c.envs.limits import time_limit
 from tf_a3c.envs.results import Info
 from tf_a3c.envs.vector import as_failure
 from tf_a3c.errors import RunError, UsageError

@@ -165,7 +165,7 @@ class Recorder:
         for key in self._info_keys:
             row.append(infos.number(episode.info.get(key)))
             if math.isnan(row[-1]):
-                found = ", ".join(infos.means([episode.info]))[:200] or "none"
+                found = ", ".join(map(str, infos.means([episode.info])))[:200] or "none"
                 line = f"an episode's last info had no number {key!r}, so its cell is empty. Its numbers: {found}."
                 self._terminal.warn_once(f"info {key}", line)
         return row
