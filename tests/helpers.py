@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import functools
 import os
 import subprocess
@@ -55,7 +56,12 @@ def collector_for(the_plan, policy):
     from tf_a3c.experience.collector import Collector
 
     open_envs = functools.partial(LocalVectorEnv, the_plan.make_env, the_plan.task)
-    return Collector(0, the_plan.config, the_plan.task, open_envs, policy, np.random.default_rng(0), lambda: False)
+    # Which pictures are sampled for the moments depends on a scaling, which these tests' snapshots lack.
+    config = the_plan.config
+    config = (
+        dataclasses.replace(config, normalize_observations=False) if the_plan.task.observations.is_large else config
+    )
+    return Collector(0, config, the_plan.task, open_envs, policy, np.random.default_rng(0), lambda: False)
 
 
 def rows(run_dir, name="episodes.csv"):

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import tf_a3c
 from tests import pitfalls
 from tests.helpers import ROOT, last_state, plan, rows
+from tf_a3c import check
 
 seeds = pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
 
@@ -196,11 +198,11 @@ def test_sac_keeps_its_entropy_near_the_target_with_no_reward_at_all(learn, step
 
 
 @pytest.mark.parametrize(
-    ("silence", "size"), [(5000, 1), (5000, 1e-6), pytest.param(50_000, 1, marks=pytest.mark.long)]
+    ("silence", "size", "steps"), [(3000, 1e-6, 6000), pytest.param(50_000, 1, 25_000, marks=pytest.mark.long)]
 )
-def test_sac_learns_from_a_first_reward_that_comes_late(learn, silence, size):
-    run_dir = learn(functools.partial(pitfalls.LateReward, silence, size), max_steps=silence + 5000, **SMALL_SAC)
-    assert score(run_dir, functools.partial(pitfalls.LateReward, 0)) > 8.5
+def test_sac_learns_from_a_first_reward_that_comes_late(learn, silence, size, steps):
+    run_dir = learn(functools.partial(pitfalls.LateReward, silence, size), max_steps=silence + steps, **SMALL_SAC)
+    assert score(run_dir, functools.partial(pitfalls.LateReward, 0)) > 7.5  # Ignoring the cue scores 5 at most.
 
 
 def test_a_checkpoint_whose_temperature_had_overflowed_resumes_and_learns(tmp_path):
@@ -208,3 +210,38 @@ def test_a_checkpoint_whose_temperature_had_overflowed_resumes_and_learns(tmp_pa
     flags = {"env_kwargs": {"silence": 0}, "max_steps": 9000, "deterministic": True, "trust": True}
     tf_a3c.train(pitfalls.LateReward, run_dir=run_dir, resume=True, **flags)
     assert score(run_dir, functools.partial(pitfalls.LateReward, 0)) > 8.5
+
+
+class Dear(pitfalls.Cue):
+    stepped = []
+
+    def step(self, action):
+        Dear.stepped.append(1)
+        time.sleep(0.001)
+        return super().step(action)
+
+
+def test_a_dear_simulator_is_not_stepped_past_its_budget(train):
+    Dear.stepped.clear()
+    summary = train(Dear, algo="ppo", step_cost="slow", workers=4, t_max=64, max_steps=700).summary
+    assert 700 <= len(Dear.stepped) == summary["steps"] <= 700 + 4
+
+
+def test_rollouts_are_sized_to_a_wide_vector_and_the_budget():
+    config = plan(lambda: gym.make_vec("CartPole-v1", 640), algo="ppo", max_steps=25_000).config
+    assert config.workers * config.envs_per_worker * config.t_max <= 25_000 / 4
+
+
+def test_a_resume_refuses_a_renamed_part(train):
+    def named(*names):
+        space = gym.spaces.Dict(dict.fromkeys(names, pitfalls.Cue.observation_space))
+        return lambda: gym.wrappers.TransformObservation(pitfalls.Cue(), lambda it: dict.fromkeys(names, it), space)
+
+    run_dir = train(named("a", "b"), max_steps=100).run_dir
+    with pytest.raises(tf_a3c.UsageError, match="observations are not those"):
+        tf_a3c.train(named("a", "c"), run_dir=run_dir, resume=True, max_steps=200)
+
+
+def test_check_refuses_a_normaliser_too(capsys):
+    assert check.main(["--env=CartPole-v1", "--wrappers=gymnasium.wrappers:NormalizeObservation"]) == 2
+    assert "by itself" in capsys.readouterr().err

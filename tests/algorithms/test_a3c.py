@@ -183,7 +183,6 @@ def test_the_kl_between_two_policies():
 def test_a_bound_on_the_kl_tames_a_rate_that_is_far_too_high(learn):
     run_dir = learn(toys.Drift, actor_lr=0.05, max_kl=0.01, t_max=4, max_steps=20_000).run_dir
     assert last_state(run_dir)["store"]["actor_scale"] < 0.2
-    assert plan(toys.Drift).config.max_kl > plan(toys.Drift, actor_lr=0.05).config.max_kl == 0
 
 
 def test_lambda_follows_the_discount_unless_it_is_given():

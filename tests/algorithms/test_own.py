@@ -99,7 +99,7 @@ def test_one_compiled_call_equals_its_updates_one_by_one(train):
 
     plain = dataclasses.replace(ddpg.DDPG, step=one_by_one, batch_spec=transitions_spec, target=lambda _: Polyak(0.3))
     fused = dataclasses.replace(plain, step=at_once, minibatches=lambda flags: (3, 16))
-    flags = {"workers": 1, "deterministic": True, "max_steps": 80, "t_max": 8, "batch_size": 16, "hidden_sizes": 8}
+    flags = {"workers": 1, "deterministic": True, "max_steps": 88, "t_max": 8, "batch_size": 16, "hidden_sizes": 8}
     flags |= {"normalize_observations": False, "normalize_returns": False, "anneal_lr": False}
     first, second = (train(toys.Drift, algo=algorithm, **flags) for algorithm in (plain, fused))
     assert first.summary["updates"] == second.summary["updates"] == 30

@@ -18,7 +18,7 @@ from tf_a3c.core.worker import Worker
 from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.runtimes.stop import Stop
-from tf_a3c.saving import exports
+from tf_a3c.saving import checkpoints, exports
 
 ASYNC = {"target_steps": 500, "epsilon_steps": 5000, "max_steps": 40_000, "hidden_sizes": 32, "actor_lr": 5e-3}
 REPLAY = {"workers": 1, "envs_per_worker": 4, "warmup_steps": 200, "hidden_sizes": 32, "actor_lr": 5e-3}
@@ -226,7 +226,7 @@ def test_a_resume_on_processes_with_delays_equals_a_straight_run_on_threads(lear
 def test_free_running_workers_save_their_replay_unless_told_not_to(train, saved):
     run_dir = train(toys.Match, algo="dqn", max_steps=1500, save_replay=saved, checkpoint_seconds=0.01).run_dir
     tf_a3c.train(run_dir=run_dir, resume=True, max_steps=1600, checkpoint_seconds=100)
-    written = [worker["replay"]["written"].sum() for worker in last_state(run_dir)["schedule"]["workers"]]
+    written = [replay["written"].sum() for replay in last_state(run_dir)["replays"]]
     assert sum(written) > 1600 if saved else written == []
 
 
@@ -293,12 +293,16 @@ def test_after_a_resume_without_replay_learning_waits_for_it_to_refill(learn):
     before = last_state(run_dir)["store"]["ledger"]["updates"]
     assert tf_a3c.train(run_dir=run_dir, resume=True, max_steps=520).summary["updates"] == before > 0
     tf_a3c.train(run_dir=run_dir, resume=True, max_steps=560, save_replay=True)
-    saved = last_state(run_dir)["schedule"]["workers"][0]["worker"]["replay"]["data"]
+    state = last_state(run_dir)
+    rings = len(state["replays"][0]["written"])
+    (saved,) = checkpoints.replays(run_dir / "checkpoints", state, 1, rings)[0].read()
+    first, second = (np.flatnonzero(saved.numbers // rings == count) for count in (0, 1))
     # It resumed in mid-episode. Each ring still begins with what was seen then, which cannot be drawn.
-    assert (saved["frames"][:, 1] == saved["frames"][:, 0] + 1).all() and not saved["drawable"][:, 0].any()
+    assert len(first) == rings and not saved.data["drawable"][first].any()
+    assert (saved.data["frames"][second] == saved.data["frames"][first] + 1).all()
 
 
 @pytest.mark.parametrize("rate", [0.1, 1.5])
 def test_updates_follow_the_steps_since_the_warm_up(learn, rate):
     summary = json.loads((learn(toys.Match, "dqn", updates_per_step=rate, max_steps=600) / "summary.json").read_text())
-    assert summary["updates"] == pytest.approx(rate * (summary["steps"] - 200), abs=3)
+    assert summary["updates"] == pytest.approx(rate * (summary["steps"] - 10 - 200), abs=3)  # 10 are the first look's.

@@ -51,7 +51,7 @@ def test_wrappers_by_import_path():
 
 
 def test_pictures_are_stacked_oldest_first_and_a_reset_refills_the_stack():
-    env = plan(toys.Pictures, frame_size=32, frame_stack=3).make_env()
+    env = plan(toys.Pictures, frame_size=32, frame_stack=3, grayscale=True).make_env()
     stacks = [env.reset()[0], *(env.step(0)[0] for _ in range(3)), env.reset()[0]]
     assert [stack[:, 0, 0].tolist() for stack in stacks] == [
         [10, 10, 10], [10, 10, 20], [10, 20, 30], [20, 30, 40], [10, 10, 10],

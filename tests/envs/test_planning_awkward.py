@@ -32,8 +32,8 @@ def test_a_close_that_raises_is_one_warning():
 
 def test_colours_are_kept_where_grey_would_erase_them():
     free, grey = plan(awkward.LooselyBoundedPlanes), plan(awkward.LooselyBoundedPlanes, grayscale=True)
-    assert free.settings["grayscale"] is False and free.task.observations.shape == (4, 84, 84, 3) and not free.warnings
-    assert "Add --nograyscale" in grey.warnings[0]
+    assert free.task.observations.shape == (4, 84, 84, 3) and not free.warnings
+    assert "--nograyscale" in grey.warnings[0]
 
 
 @pytest.mark.parametrize(("env", "warnings"), [(awkward.ListReward, 0), (awkward.EndsOffTheEdge, 1)])
@@ -46,7 +46,7 @@ def test_awkward_vectors_are_learned_and_played(train, env, warnings):
 
 def test_a_stored_run_that_flattened_its_images_still_does():
     run_dir, env = FIXTURES / "run_v2_flattened", awkward.FloatGrid
-    assert load_policy(run_dir).make_env().reset()[0].shape == (32, 32)
+    assert load_policy(run_dir, trust=True).make_env().reset()[0].shape == (32, 32)
     for again in (plan(env, init_from=run_dir, hidden_sizes=2), plan(env, flagfile=run_dir / "config.flags")):
         assert (again.config.network, again.task.observations.shape) == ("mlp", (1024,))
     assert (plan(env).config.network, plan(env).task.observations.shape) == ("nature", (4, 84, 84))

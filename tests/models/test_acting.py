@@ -59,8 +59,10 @@ def test_next_features_use_the_memory_of_their_own_episode(case):
     _, next_features = local.unroll(Rollout(*map(tf.constant, rollout)))
     recurrent_state = rollout.recurrent_state
     for t in range(len(rollout.rewards)):
-        _, recurrent_state = local.features(rollout.observations[t], recurrent_state * ~rollout.starts[t][:, None])
-        expected, used = local.features(rollout.next_observations[t], recurrent_state)[0], ~rollout.terminated[t]
+        before = recurrent_state * ~rollout.starts[t][:, None]
+        _, recurrent_state = local.features(rollout.observations[t], before)
+        trained_age = np.where(rollout.truncated[t][:, None], before, recurrent_state)
+        expected, used = local.features(rollout.next_observations[t], trained_age)[0], ~rollout.terminated[t]
         np.testing.assert_allclose(next_features[t][used], expected[used], atol=2e-5)
 
 

@@ -16,7 +16,7 @@ CUSTOM = {"Gate": networks.Gate, "wiggle": networks.wiggle}
 SEEN = np.float32([[0], [1]])
 
 
-def test_a_custom_layer_a_sum_and_a_regulariser_train_resume_and_export(train, tmp_path, capsys):
+def test_a_custom_layer_a_sum_and_a_regulariser_train_resume_and_export(train, tmp_path, capsys, monkeypatch):
     flags = {"network": "tests.networks:gated", **SMALL}
     whole, parted = (train(toys.Match, max_steps=steps, **flags).run_dir for steps in (3000, 1000))
     train(run_dir=parted, resume=True, max_steps=3000)
@@ -24,6 +24,8 @@ def test_a_custom_layer_a_sum_and_a_regulariser_train_resume_and_export(train, t
 
     actor = keras.models.load_model(parted / "export" / "actor.h5", CUSTOM, compile=False)
     assert np.argmax(actor(SEEN), axis=1).tolist() == [0, 1]
+    assert tf_a3c.load_policy(parted).act([1]) == 1  # The user's own run needs no flag.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "someone else"))
     for partial in ({}, {"Gate": networks.Gate}):
         with pytest.raises(UsageError, match=r"contains code .*--trust.*custom_objects"):
             tf_a3c.load_policy(parted, custom_objects=partial)

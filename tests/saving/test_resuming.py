@@ -103,7 +103,7 @@ def test_after_harm_to_any_file_the_record_goes_on_whole_or_nothing_is_touched(
     hypothesis.assume(names)
     run_dir = shutil.copytree(copies[stop], tmp_path_factory.mktemp("harmed") / "run")
     data = (path := run_dir / rng.choice(names)).read_bytes()
-    best = (run_dir / "best").exists() and last_state(run_dir)["recorder"]["best_return"]
+    best = (run_dir / "best").exists() and tf_a3c.load_policy(run_dir).description["steps"]
     if harm == "delete":
         path.unlink()
     else:
@@ -127,9 +127,9 @@ def test_after_harm_to_any_file_the_record_goes_on_whole_or_nothing_is_touched(
     np.testing.assert_array_equal(last_weights(run_dir), last_weights(finished))
     scores = rows(run_dir, "eval.csv")
     assert all(a["steps"] <= b["steps"] for a, b in itertools.pairwise(scores))
-    assert summary["best_eval_return"] == pytest.approx(max(row["mean_return"] for row in scores))
+    assert tf_a3c.load_policy(run_dir).description["steps"] in [row["steps"] for row in scores]
     assert tf_a3c.load_policy(run_dir).description["eval_return"] == summary["best_eval_return"]
-    if best is not False and summary["best_eval_return"] < best:
+    if (run_dir / "best_1").exists() and not path.match("best/actor.h5"):
         assert contents(run_dir)["best_1/actor.h5"] == before["best/actor.h5"]
 
 

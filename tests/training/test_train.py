@@ -50,10 +50,11 @@ def test_tensorboard_reads_the_events(pendulum_run):
 
 
 def test_the_best_policy_is_kept_though_returns_are_negative(pendulum_run):
-    best = max(rows(pendulum_run.run_dir, "eval.csv"), key=lambda row: row["mean_return"])
+    scores = {row["steps"]: row["mean_return"] for row in rows(pendulum_run.run_dir, "eval.csv")}
     description = json.loads((pendulum_run.run_dir / "best" / "policy.json").read_text())
-    assert description["steps"] == best["steps"]
-    assert description["eval_return"] == pytest.approx(best["mean_return"]) and best["mean_return"] < 0
+    assert scores[description["steps"]] < 0
+    assert description["eval_return"] == pytest.approx(pendulum_run.summary["best_eval_return"])
+    assert -2000 < description["eval_return"] < 0
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -99,9 +100,9 @@ def test_a_real_one_does(train):
 
 def test_evaluation_keeps_to_its_share(train):
     flags = {"eval_episodes": 10, "eval_share": 0.1, "envs_per_worker": 2, "t_max": 8, "deterministic": True}
-    result = train(toys.Match, max_steps=2500, **flags)
+    result = train(toys.Match, max_steps=3500, eval_sample=False, **flags)
     gaps = np.diff([row["steps"] for row in rows(result.run_dir, "eval.csv")[:-1]])  # The last comes with the end.
-    due, rollout = 10 * 5 / 0.1, 2 * 8
+    due, rollout = 10 * 5 // (0.7 * 0.1), 2 * 8  # The rest of the share is kept for close calls.
     assert len(gaps) >= 3 and due <= gaps.min() and gaps.max() < due + rollout
     assert "defaults" in (result.run_dir / "log.txt").read_text().splitlines()[1]
 

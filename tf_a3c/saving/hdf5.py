@@ -19,6 +19,7 @@ MAX_NUMBERS = 500_000_000
 MAX_BYTES = 8 * MAX_NUMBERS
 _SEAL = b"tf_a3c sha256 "  # HDF5 ignores what follows its own end, and drops it if it changes the file.
 _SEAL_BYTES = len(_SEAL) + 32
+_FIRST_SUPERBLOCK = b"\x89HDF\r\n\x1a\n\0"
 _TRIAL_SECONDS = 2  # Of CPU, and as many again for each 50 MB.
 
 
@@ -32,6 +33,8 @@ def open_checked(path: Path) -> h5py.File:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise ValueError(f"not a plain file of at most {MAX_BYTES:,} bytes")
     content = path.read_bytes()
+    if content.startswith(_FIRST_SUPERBLOCK):  # Its byte 20 is set while a program has the file open for writing.
+        content = content[:20] + b"\0" + content[21:]
     data = memoryview(content)
     if data[-_SEAL_BYTES:-32] != _SEAL:
         _run_trial(path, _TRIAL_SECONDS * (1 + len(data) // 50_000_000))

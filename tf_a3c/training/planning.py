@@ -223,10 +223,10 @@ def _require_same_model(saved: State, now: State, applying: Settings) -> None:
             raise UsageError(
                 f"the saved replay buffer needs --{name}={as_text(value)}. Keep that, or drop it with --nosave_replay."
             )
-    parts = [
-        [path for path, _ in spaces.leaves(spaces.from_json(it.get("observation_space", now["observation_space"])))]
-        for it in (saved, now)
-    ]
+    was, are = (
+        [path for path, _ in spaces.leaves(spaces.from_json(it["observation_space"]))] for it in (now | saved, now)
+    )
+    renamed = len(was) > 1 and len(are) > 1 and was != are
     for what in ("observations", "actions"):
-        if saved[what] != now[what] or (what == "observations" and min(map(len, parts)) > 1 and parts[0] != parts[1]):
+        if saved[what] != now[what] or (what == "observations" and renamed):
             raise UsageError(f"this environment's {what} are not those of the saved run. Start a new run.")

@@ -43,7 +43,7 @@ class Saver:
         self._recorder, self._terminal, self._replays = recorder, terminal, replays
         self.last_checkpoint = plan.checkpoint.path if plan.checkpoint else None
         self.folder_was_deleted = False
-        self._exported: dict[str, Snapshot] = {}
+        self._exported: dict[str, tuple[Snapshot, float | None]] = {}
         self._plot_after = 0.0
 
     def restore_folder(self) -> None:
@@ -80,9 +80,11 @@ class Saver:
             ("best", recorder.best, recorder.best_return),
             ("export", self._server.pull(), None),
         ):
-            if snapshot and not (snapshot is self._exported.get(name) and (self._folder / name / "actor.h5").exists()):
+            known, known_score = self._exported.get(name, (None, None))
+            is_current = snapshot is known and score == known_score and (self._folder / name / "actor.h5").exists()
+            if snapshot and not is_current:
                 exports.write(self._folder / name, self._server.networks, snapshot, self._plan.settings, score)
-                self._exported[name] = snapshot
+                self._exported[name] = snapshot, score
 
     def summarise(self, stopped_by: str | None) -> State:
         """`stopped_by` is None while the run goes on."""
