@@ -1,6 +1,7 @@
 """Imports go down only, and the light parts stay light."""
 
 import ast
+import graphlib
 
 from tests.helpers import ROOT, python
 from tf_a3c.algorithms import registry
@@ -29,6 +30,24 @@ def test_imports_go_down_only():
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 upward += [(path.name, name) for name in used if name != mine and LEVEL[name] >= LEVEL[mine]]
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports in functions and those for annotations count too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "tf_a3c").rglob("*.py")
+    }
+    imports = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imports[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                imports[module] |= {name if name in paths else node.module for name in names}
+    order = list(graphlib.TopologicalSorter(imports).static_order())  # A CycleError names the circle.
+    assert order.index("tf_a3c.core.algorithm") < order.index("tf_a3c.core.worker")
 
 
 def test_only_algorithms_know_their_names():

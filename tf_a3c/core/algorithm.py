@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from tf_a3c.models.backend import Tensor
 from tf_a3c.models.heads import Head
 from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
-
-if TYPE_CHECKING:
-    from tf_a3c.core.worker import Worker
 
 B = TypeVar("B", bound=tuple)  # A batch: a NamedTuple of arrays, with `rewards` and `discounts` among them.
 
@@ -38,22 +35,32 @@ class HardCopy(NamedTuple):
 
 
 class Polyak(NamedTuple):
-    """θ⁻ ← τ·θ + (1 − τ)·θ⁻ at each update."""
+    """θ⁻ ← τ·θ + (1 − τ)·θ⁻ at every nth update."""
 
     tau: float
+    every: int = 1
+
+    def moved(self, target: Tensor, online: Tensor) -> Tensor:
+        """Of arrays or tensors. It makes one new array rather than three."""
+        moved = online - target
+        moved *= self.tau
+        moved += target
+        return moved
 
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm(Generic[F, B]):
+    """`step` and `explore` are given a `Worker[F, B]`. That is built on this record, so they do not name it."""
+
     name: str
     flags: type[F]  # A frozen dataclass that extends Config.
     heads: Callable[[F, Task], Sequence[Head]]
-    step: Callable[["Worker[F, B]"], None]  # One pass of its outer loop. It returns, so any schedule can drive it.
+    step: Callable[[Any], None]  # One pass of its outer loop. It returns, so any schedule can drive it.
     gradient: Callable[[F, LocalNetworks, B], Learned]  # Traced once.
     defaults: Callable[[F, TaskTraits], Mapping[str, object]] = lambda flags, traits: {}
     check: Callable[[F, Task], None] = lambda flags, task: None  # Raises UsageError.
     # Wraps the actor, which samples its distribution, or is greedy if it has none.
-    explore: Callable[["Worker[F, B]", Behaviour], Behaviour] = lambda worker, actor: actor
+    explore: Callable[[Any, Behaviour], Behaviour] = lambda worker, actor: actor
     batch_spec: Callable[[F, Networks], tuple] = rollout_spec  # Zeros in the shapes of what `step` hands over.
     target: Callable[[F], HardCopy | Polyak] | None = None
     replay: Callable[[F, Task, np.random.Generator], ReplayBuffer] | None = None

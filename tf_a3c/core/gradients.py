@@ -79,7 +79,7 @@ class Traced:
 
     def figures(self, local: LocalNetworks, learned: Learned) -> Tensor:
         """The mean and variance of the targets, in units of the returns' scale, then the statistics."""
-        statistics = {**learned.statistics, "gradient_norm": local.gradient_norm}
+        statistics = {**learned.statistics, **local.added_losses, "gradient_norm": local.gradient_norm}
         self._names = list(statistics)
         moments = tf.nn.moments((tf.reshape(learned.targets, [-1]) - local.return_mean) / local.return_std, 0)
         return tf.stack([*moments, *(tf.cast(it, tf.float32) for it in statistics.values())])

@@ -65,10 +65,10 @@ class ParameterServer:
                 weights = self.optimizer.rescale(rescaling)
             else:
                 weights = self.optimizer.apply(gradient, self._rates(), rescaling)
-            target = self._target
-            if target and isinstance(rule := self._target_rule, Polyak):
+            target, rule = self._target, self._target_rule
+            if target and isinstance(rule, Polyak) and (self.progress.updates + 1) % rule.every == 0:
                 online = weights, moments.return_scaling(returns)
-                target = [_towards(old, new, rule.tau) for old, new in zip(target, online)]
+                target = [rule.moved(old, new) for old, new in zip(target, online)]
             return self._record(report, returns, weights, target)
 
     def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot:
@@ -214,11 +214,3 @@ class ParameterServer:
                     f"worker {report.worker}, step {self.progress.steps + report.steps:,}: {name} is {value}. "
                     "Lower --actor_lr and --critic_lr, or --reward_scale."
                 )
-
-
-def _towards(old: np.ndarray, new: np.ndarray, share: float) -> np.ndarray:
-    """old + share·(new − old), with one new array rather than three."""
-    moved = new - old
-    moved *= share
-    moved += old
-    return moved

@@ -23,7 +23,7 @@ class CompiledUpdates(Traced):
         assert algorithm.minibatches
         self._optimizer = optimizer
         moves = algorithm.target(self.flags) if algorithm.target else None
-        self._tau = moves.tau if isinstance(moves, Polyak) else 0.0
+        self._polyak = moves if isinstance(moves, Polyak) else None
         rows, target = np.zeros(algorithm.minibatches(self.flags), np.int32), [networks.get_weights()] * bool(moves)
         scalings = self.blank_scaling, self.numbers(np.ones(2))
         rows = rows.reshape(-1, *rows.shape[-2:])
@@ -68,8 +68,11 @@ class CompiledUpdates(Traced):
             learned = algorithm.gradient(flags, local, minibatch)
             # One NaN in the optimizer's statistics would never leave. The figures still tell of it.
             self._optimizer.descend(tf.where(tf.math.is_finite(local.gradient_norm), learned.gradient, 0.0), rates)
-            if self._tau:
-                target = [target[0] + self._tau * (self._optimizer.flat_weights() - target[0])]
+            if polyak := self._polyak:
+                moved = polyak.moved(target[0], self._optimizer.flat_weights())
+                if polyak.every > 1:
+                    moved = tf.where(self._optimizer.updates() % polyak.every == 0, moved, target[0])
+                target = [moved]
             return self.figures(local, learned), target
 
         def one_pass(done: Tensor, figures: Tensor, target: list[Tensor]) -> Carried:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterable
-from typing import Generic
+from typing import Any, Generic, cast
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from tf_a3c.experience.group_collector import GroupCollector
 from tf_a3c.experience.hindsight import HindsightBuffer
 from tf_a3c.experience.records import Report, Rollout, ServerHandle, Snapshot, State
 from tf_a3c.experience.replay import ReplayBuffer, Rows
-from tf_a3c.experience.replay_flags import ReplayFlags
 
 _UPDATES_A_MEASUREMENT = 4  # Of the KL, which costs two forward passes.
 
@@ -48,9 +47,9 @@ class Worker(Generic[F, B]):
         )  # fmt: skip
         self.abort = self._collector.abort
         self._background = Background(f"learner {index}", factory.stopping)
-        if isinstance(self.flags, ReplayFlags) and self.flags.her:
+        if self.task.hindsight:
             self.replay: ReplayBuffer = HindsightBuffer(
-                self.flags, self.task, rng, self._collector.call, self._collector.warn_once
+                cast(Any, self.flags), self.task, rng, self._collector.call, self._collector.warn_once
             )
         elif self._algorithm.replay:
             self.replay = self._algorithm.replay(self.flags, self.task, rng)

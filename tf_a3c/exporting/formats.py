@@ -27,7 +27,7 @@ _ONNX_OPSET = 17
 
 def h5(saved: SavedPolicy, model: keras.Model, path: Path) -> Runner:
     if standalone.draws(model):
-        portable.save(model, path, own_trunk=any(layer.name == "trunk" for layer in model.layers))
+        portable.save(model, path, own_parts=["trunk"])
     else:
         portable.write(saved.content, path)
     hdf5.seal(path)

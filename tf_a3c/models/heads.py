@@ -1,7 +1,7 @@
 """How an algorithm describes its networks. The optimizer, acting and the exports all read this."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 # What the actor's outputs are: logits, then means and spreads of Gaussians; Q-values; the action itself;
@@ -27,3 +27,7 @@ class Head:
     clip_group: str = "actor"
     distribution: ActionDistribution = "softmax_gaussian"  # Only the actor's is read.
     bounds: tuple[float, float] | None = None  # Each update leaves a constant head within these.
+    every: int = 1  # Only every nth update moves it. The others leave its optimizer statistics alone too.
+    # From the shape of its input to a Keras model, which takes the place of the hidden layers. Not for the actor.
+    network: Callable[[tuple[int, ...]], object] | None = None
+    inputs: tuple[int, ...] | None = None  # The shape of what it reads, if that is not the features.

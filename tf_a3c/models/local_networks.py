@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Callable
 
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import UNSCALED
@@ -28,7 +29,9 @@ class LocalNetworks:
         self._parts = weights if isinstance(weights, dict) else networks.layout.split(weights, tf.reshape)
         self._trainable = {part: weights for part, weights in self._parts.items() if part != STATE}
         self.weights = list(itertools.chain(*self._trainable.values()))  # What a tape should watch.
-        self._seed = seed
+        self.seed = seed  # Another for each update, and the same when a run is repeated.
+        self._added: dict[str, Callable[[], Tensor]] = {}
+        self.added_losses: dict[str, Tensor] = {}  # Their values; set by `gradient`.
         self.live: Tensor | None = None  # [T, B], of a rollout that has idle rows. No gradient comes from those.
         self._training_pass: own_network.Pass | None = None
 
@@ -96,8 +99,16 @@ class LocalNetworks:
     def total(self, losses: Tensor) -> Tensor:
         return tf.reduce_sum(losses) if self._networks.config.loss_reduction == "sum" else tf.reduce_mean(losses)
 
+    def add_loss(self, name: str, loss: Callable[[], Tensor]) -> None:
+        """`gradient` will call it under its tape, so it can extend the loss of another algorithm."""
+        self._added[name] = loss
+
     def gradient(self, tape: "tf.GradientTape", loss: Tensor) -> Tensor:
-        """Of the loss and any regularisers by all weights, clipped: [P]. For STATE it is old − new."""
+        """Of the loss, added ones and any regularisers by all weights, clipped: [P]. For STATE it is old − new."""
+        for name, added in self._added.items():
+            with tape:
+                self.added_losses[name] = added()
+                loss += self.added_losses[name]
         moves = []
         if self._networks.in_training_mode:
             if not (passed := self._training_pass):
@@ -122,15 +133,19 @@ class LocalNetworks:
         """Through the trunk: [N, ...] or [T, B, ...] -> [..., F]. `training` marks the pass that the loss is of."""
         if len(observations.shape) == len(self.task.observations.shape) + 2:
             return _unfold(self.see(_fold(observations), training), observations.shape[0])
-        standardised = (tf.cast(observations, self._scaling.dtype) - self._scaling[0]) * self._scaling[1]
-        clip, trunk = self._networks.observation_clip, self._trunk
-        standardised = tf.cast(tf.clip_by_value(standardised, -clip, clip), tf.float32)
+        standardised, trunk = self.standardise(observations), self._trunk
         if not trunk:
             return standardised
         training = training and self._networks.in_training_mode
-        passed = own_network.call(trunk, self._parts, standardised, self._seed if training else None)
+        passed = own_network.call(trunk, self._parts, standardised, self.seed if training else None)
         self._training_pass = passed if training else self._training_pass
         return passed.features
+
+    def standardise(self, observations: Tensor) -> Tensor:
+        """As the trunk reads them: shifted, scaled and clipped, in float32 and in the same shape."""
+        standardised = (tf.cast(observations, self._scaling.dtype) - self._scaling[0]) * self._scaling[1]
+        clip = self._networks.observation_clip
+        return tf.cast(tf.clip_by_value(standardised, -clip, clip), tf.float32)
 
     def _remember(self, seen: Tensor, recurrent_state: Tensor) -> tuple[Tensor, Tensor]:
         if not self._networks.lstm:
@@ -143,7 +158,7 @@ class LocalNetworks:
 
     def _run(self, head: str, weights: list[Tensor], features: Tensor) -> Tensor:
         model = self._networks.models[head]
-        if len(features.shape) == 2:
+        if len(features.shape) == len(model.inputs[0].shape):
             return model.stateless_call(weights, [], features)[0]
         return self._if_live(_unfold(model.stateless_call(weights, [], _fold(features))[0], features.shape[0]))
 

@@ -23,13 +23,13 @@ from tf_a3c.models.layout import STATE, Layout, Parts
 class Networks:
     def __init__(self, config: Config, task: Task, heads: Sequence[Head]) -> None:
         self.config, self.task, self.heads = config, task, {head.name: head for head in heads}
-        if "actor" not in self.heads:
-            raise UsageError(f'--algo={config.algo} has no head named "actor". Add one.')
+        _check(self.heads, f"--algo={config.algo}")
         self.distribution = self.heads["actor"].distribution
         self.gives_action_values = self.distribution == "epsilon_greedy"
         self.dueling = self.heads["actor"].pop_art == "advantages"
         self.large = task.observations.is_large
-        self.plain = config.network == "mlp" and not self.large  # Only dense layers and an LSTM.
+        self.own_parts = ["trunk"] * config.has_own_network + [head.name for head in heads if head.network]
+        self.plain = config.network == "mlp" and not (self.large or self.own_parts)  # Only dense layers and an LSTM.
         # Raw numbers have no σ to be clipped at. Pixels are always scaled.
         self.observation_clip = (
             OBSERVATION_CLIP if config.normalize_observations or task.observations.images else math.inf
@@ -90,7 +90,8 @@ class Networks:
             if head.constant:
                 self.parts[name] = [keras.Variable(np.array(head.bias or [0] * head.outputs, np.float32), name=name)]
             else:
-                self.models[name] = self._dense(head, features + head.reads_actions * task.actions.continuous_dims)
+                shape = head.inputs or (features + head.reads_actions * task.actions.continuous_dims,)
+                self.models[name] = self._model(head, tuple(shape))
         self.parts |= {name: model.trainable_variables for name, model in self.models.items()}
         if config.noisy:
             sigma = noise.initial_sigma([tuple(v.shape) for v in self.parts["actor"]], config.noise_kind)
@@ -98,9 +99,25 @@ class Networks:
         if self.in_training_mode and (state := own_network.state_of(self.trunk)):
             self.parts[STATE] = state
 
-    def _dense(self, head: Head, features: int) -> Model:
+    def _model(self, head: Head, shape: tuple[int, ...]) -> Model:
+        hidden = self._own(head, shape) if head.network else self._dense(head, shape)
+        last = keras.layers.Dense(head.outputs, kernel_initializer=self._initializer(head.gain))
+        model = trunks.sequence(head.name, shape, [*hidden, last])
+        if head.bias:
+            last.bias.assign(np.array(head.bias, np.float32))
+        return model
+
+    def _own(self, head: Head, shape: tuple[int, ...]) -> list["keras.Layer"]:
+        assert head.network
+        label = f'the network of the head "{head.name}"'
+        model = own_network.build(head.network, shape, next(self._seeds), label)
+        if model.non_trainable_variables or model.losses:  # Only the trunk has a training pass.
+            raise UsageError(f"{label} has dropout, statistics, frozen weights or a regulariser. Remove them.")
+        return [model]
+
+    def _dense(self, head: Head, shape: tuple[int, ...]) -> list["keras.Layer"]:
         layers = []
-        for inputs, units in itertools.pairwise((features, *self.config.hidden_sizes)):
+        for inputs, units in itertools.pairwise((math.prod(shape), *self.config.hidden_sizes)):
             # With biases of 0, an observation at its mean would switch every ReLU off, and teach nothing.
             biases = keras.initializers.RandomUniform(-(inputs**-0.5), inputs**-0.5, seed=next(self._seeds))
             layers.append(keras.layers.Dense(units, self.config.activation, True, self._initializer(1), biases))
@@ -109,11 +126,19 @@ class Networks:
             layers[-1].activation = keras.activations.linear
             layers.append(keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False))
             layers.append(keras.layers.Activation(self.config.activation))
-        last = keras.layers.Dense(head.outputs, kernel_initializer=self._initializer(head.gain))
-        model = trunks.sequence(head.name, (features,), [*layers, last])
-        if head.bias:
-            last.bias.assign(np.array(head.bias, np.float32))
-        return model
+        return [keras.layers.Flatten("channels_last"), *layers] if shape[1:] else layers
 
     def _initializer(self, gain: float) -> object:
         return keras.initializers.VarianceScaling(gain**2, "fan_in", "uniform", seed=next(self._seeds))
+
+
+def _check(heads: dict[str, Head], algorithm: str) -> None:
+    if "actor" not in heads:
+        raise UsageError(f'{algorithm} has no head named "actor". Add one.')
+    if heads["actor"].network:  # NoisyNet and the Keras 2 export rely on its dense layers.
+        raise UsageError(f"{algorithm} gives its actor a `network`. Give that as --network instead.")
+    for name, head in heads.items():
+        if head.inputs and name in ("actor", "critic"):
+            raise UsageError(f'{algorithm}: "{name}" is exported, so it must read the features. Remove its `inputs`.')
+        if head.every < 1:
+            raise UsageError(f'{algorithm}: "{name}" has every={head.every}. Make it 1 or more.')

@@ -1,6 +1,7 @@
 """The one optimizer that all workers share. Its statistics belong to the global weights."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
 from tf_a3c.models.heads import Head
 from tf_a3c.models.layout import STATE, Parts
 from tf_a3c.models.networks import Networks
+
+_SHARED = ("trunk", "memory", STATE)  # Every head trains these, so a delayed actor does not hold them back.
 
 
 class SharedOptimizer:
@@ -82,23 +85,44 @@ class SharedOptimizer:
 
     def descend(self, gradient: Tensor, rates: Tensor) -> list[Tensor]:
         networks = self._networks
-        # `apply_gradients` knows one rate; `update_step` is the same update with a rate for each variable.
         for rate, (part, pieces) in zip(tf.unstack(rates), networks.layout.split(gradient, tf.reshape).items()):
-            for piece, variable in zip(pieces, networks.parts[part]):
-                if part == STATE:
-                    variable.assign_sub(piece)
-                else:
-                    self.keras_optimizer.update_step(piece, variable, rate)
-                    if bounds := networks.head_of(part).bounds:
-                        variable.assign(tf.clip_by_value(variable, *bounds))
+            every = 1 if part in _SHARED else networks.head_of(part).every
+            if every == 1:
+                self._move(part, pieces, rate)
+            else:
+                move = functools.partial(self._move, part, pieces, rate * self._unbiasing(every))
+                tf.cond((self.updates() + 1) % every == 0, move, lambda: None)
         self.keras_optimizer.iterations.assign_add(1)
         return []
+
+    def updates(self) -> Tensor:
+        """How many there have been."""
+        return tf.identity(self.keras_optimizer.iterations.value)
 
     def weights(self) -> Parts:
         return {part: [tf.identity(variable.value) for variable in it] for part, it in self._networks.parts.items()}
 
     def flat_weights(self) -> Tensor:
         return tf.concat([tf.reshape(variable, [-1]) for variable in self._networks.variables], 0)
+
+    def _move(self, part: str, gradients: list[Tensor], rate: Tensor) -> None:
+        for gradient, variable in zip(gradients, self._networks.parts[part]):
+            if part == STATE:
+                variable.assign_sub(gradient)
+            else:  # `apply_gradients` knows one rate; this is the same update with a rate for each variable.
+                self.keras_optimizer.update_step(gradient, variable, rate)
+                if bounds := self._networks.head_of(part).bounds:
+                    variable.assign(tf.clip_by_value(variable, *bounds))
+
+    def _unbiasing(self, every: int) -> Tensor:
+        """Keras's Adam corrects its bias by the count of all updates. This factor makes that a delayed head's own."""
+        config, updates = self._networks.config, tf.cast(self.updates() + 1, tf.float32)
+        if config.optimizer != "adam":
+            return 1.0
+        own, shared = (
+            tf.sqrt(1 - config.optimizer_decay**t) / (1 - config.momentum**t) for t in (updates / every, updates)
+        )
+        return own / shared
 
     def _descend_and_rescale(self, gradient: Tensor, rates: Tensor, rescaling: Tensor) -> list[Tensor]:
         self.descend(gradient, rates)

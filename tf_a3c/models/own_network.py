@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import inspect
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tf_a3c.config.import_paths import import_callable
-from tf_a3c.config.settings import Config
-from tf_a3c.config.values import as_text
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.models.backend import Tensor, keras, tf
 from tf_a3c.models.layout import STATE, Parts
@@ -20,10 +18,10 @@ class Pass(NamedTuple):
     losses: list[Tensor]  # Of regularisers and `add_loss`.
 
 
-def build(config: Config, shape: tuple[int, ...]) -> keras.Model:
-    flag, function = f"--network={as_text(config.network)}", import_callable(config.network, "--network")
+def build(function: Callable, shape: tuple[int, ...], seed: int, label: str) -> keras.Model:
+    """What `function` makes for inputs of that shape. Errors call it `label`."""
     before = random.getstate()
-    random.seed(config.seed)  # Keras seeds unseeded initializers from Python's generator.
+    random.seed(seed)  # Keras seeds unseeded initializers from Python's generator.
     try:
         model = _as_graph(function(shape), shape)
         inputs, outputs = model.inputs, model.outputs
@@ -31,7 +29,7 @@ def build(config: Config, shape: tuple[int, ...]) -> keras.Model:
             raise ValueError(f"it maps {model.input_shape} to {model.output_shape}")
     except Exception as error:
         raise UsageError(
-            f"{flag}: {one_line(error)}. It must take the input shape, {shape}, and return a Keras model or layer "
+            f"{label}: {one_line(error)}. It must take the input shape, {shape}, and return a Keras model or layer "
             "from that shape to one vector."
         ) from error
     finally:
@@ -41,7 +39,7 @@ def build(config: Config, shape: tuple[int, ...]) -> keras.Model:
         clone(model)
     except Exception as error:
         raise UsageError(
-            f"{flag} could not be exported, as Keras cannot rebuild it from its config ({one_line(error)}). Give each "
+            f"{label} could not be exported, as Keras cannot rebuild it from its config ({one_line(error)}). Give each "
             "custom layer a get_config, and let its `build` make all of its weights."
         ) from error
     return model

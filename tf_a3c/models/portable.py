@@ -3,7 +3,7 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import h5py
@@ -14,13 +14,14 @@ from tf_a3c.models.backend import Model, keras
 _INITIALIZERS = ("kernel_initializer", "recurrent_initializer", "bias_initializer")
 
 
-def save(model: Model, path: Path, own_trunk: bool) -> None:
+def save(model: Model, path: Path, own_parts: Sequence[str]) -> None:
+    """`own_parts` names the parts that a user made, whether or not this model has them."""
     with _without_legacy_warning():
         model.save(path)
     # No lock: a simulator that is just starting may for a moment hold a copy of the one that Keras took.
     with h5py.File(path, "r+", locking=False) as file:
-        if own_trunk:
-            _name_modules(file, model)
+        if parts := [layer for layer in model.layers if layer.name in own_parts]:
+            _name_modules(file, model, parts)
         _drop_initializers(file)
 
 
@@ -33,15 +34,16 @@ def _drop_initializers(file: h5py.File) -> None:
     file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=without))
 
 
-def _name_modules(file: h5py.File, model: Model) -> None:
+def _name_modules(file: h5py.File, model: Model, parts: list[Model]) -> None:
     """The .h5 format drops them, and then takes an operator such as + for the layer of that name.
 
-    So the trunk is described as in a .keras file, which Keras reads there too.
+    So those parts are described as in a .keras file, which Keras reads there too.
     """
     config = json.loads(file.attrs["model_config"])
-    (entry,) = [layer for layer in config["config"]["layers"] if layer["name"] == "trunk"]
-    entry.update(keras.saving.serialize_keras_object(model.get_layer("trunk")))
-    entry.pop("compile_config", None)
+    for part in parts:
+        (entry,) = [layer for layer in config["config"]["layers"] if layer["name"] == part.name]
+        entry.update(keras.saving.serialize_keras_object(part))
+        entry.pop("compile_config", None)
     own = own_network.custom_objects(model)
 
     def with_module(fields: dict[str, object]) -> dict[str, object]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tf_a3c.config.import_paths import import_callable
 from tf_a3c.config.settings import Config
+from tf_a3c.config.values import as_text
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.errors import UsageError
 from tf_a3c.models import encoders, own_network
@@ -29,7 +31,8 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
             layers.append(keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1)))
         return sequence("trunk", observations.shape, layers) if layers else None
     if config.network not in CONVOLUTIONS:
-        return own_network.build(config, observations.shape)
+        function = import_callable(config.network, "--network")
+        return own_network.build(function, observations.shape, config.seed, f"--network={as_text(config.network)}")
     try:
         return sequence("trunk", observations.shape, _convolutions(config.network, observations, initializer))
     except ValueError as error:

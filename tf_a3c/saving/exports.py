@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+from collections import ChainMap
 from pathlib import Path
 
 import h5py
@@ -26,7 +27,7 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
     parts = networks.layout.split(snapshot.weights)
     for head, model in standalone.build(networks, snapshot).items():
         with atomic.replacing(folder / f"{head}.h5") as partial:
-            portable.save(model, partial, networks.config.has_own_network)
+            portable.save(model, partial, networks.own_parts)
             # Keras ignores this group. With it, the one file is enough for `play` and --init_from.
             with h5py.File(partial, "r+", locking=False) as file:
                 model_config.remember(json.loads(file.attrs["model_config"]))
@@ -45,7 +46,7 @@ def write(folder: Path, networks: Networks, snapshot: Snapshot, settings: Settin
 
 def as_policy(networks: Networks, snapshot: Snapshot, settings: Settings) -> Policy:
     """What `load_policy` would give for that export, with the run's own environment and classes."""
-    custom_objects = own_network.custom_objects(networks.trunk) if networks.trunk else {}
+    custom_objects = dict(ChainMap(*map(own_network.custom_objects, networks.models.values())))
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder), networks, snapshot, settings, None)
         saved = saved_policy.read(Path(folder, "actor.h5"), trust=True, custom_objects=custom_objects)
