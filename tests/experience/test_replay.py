@@ -8,6 +8,7 @@ from tests import toys
 from tests.experience.test_collector import SNAPSHOT, Constant
 from tests.helpers import assert_matches, collector_for, plan
 from tf_a3c import UsageError
+from tf_a3c.algorithms import q_learning
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.experience import exploration, replay
 from tf_a3c.experience.priorities import Priorities, SumTree
@@ -107,7 +108,7 @@ def test_a_replay_too_big_for_the_machine_is_refused_with_its_size():
 
 
 def test_each_worker_draws_its_final_epsilon_as_in_the_paper():
-    finals = [exploration.paper_final_epsilon(0, worker) for worker in range(3000)]
+    finals = [q_learning.paper_final_epsilon(0, worker) for worker in range(3000)]
     assert [finals.count(e) / 3000 for e in (0.1, 0.01, 0.5)] == pytest.approx([0.4, 0.3, 0.3], abs=0.03)
 
 

@@ -8,9 +8,10 @@ One more is fixed: a rollout runs on through an episode's end, so that every upd
 
 import dataclasses
 
-from tf_a3c.algorithms import actor_critic, returns
+from tf_a3c.algorithms import actor_critic
+from tf_a3c.algorithms.returns import if_live, lambda_returns, vtrace
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Settings, option
+from tf_a3c.config.options import option
 from tf_a3c.config.settings import NoisyFlags
 from tf_a3c.config.values import switch
 from tf_a3c.core.algorithm import Algorithm, Learned
@@ -65,13 +66,13 @@ def n_step(
     if flags.vtrace:
         behaviour = Distribution(local.task.actions, rollout.outputs, rollout.masks)
         ratios = tf.exp(log_probs - behaviour.log_prob(rollout.actions))
-        targets, advantages = returns.vtrace(*steps, values, next_values, ratios, lambda_)
+        targets, advantages = vtrace(*steps, values, next_values, ratios, lambda_)
         logged["vtrace_weight"] = tf.reduce_mean(tf.minimum(ratios, 1.0))
     else:  # R ← r + γR, from V(s; θ′v) at the rollout's end
-        targets = returns.lambda_returns(*steps, next_values, lambda_)
+        targets = lambda_returns(*steps, next_values, lambda_)
         advantages = targets - values
     advantages = actor_critic.scale_advantages(flags, local, advantages, rollout.rewards)
-    return returns.if_live(rollout.live, targets, values), returns.if_live(rollout.live, advantages, 0.0), logged
+    return if_live(rollout.live, targets, values), if_live(rollout.live, advantages, 0.0), logged
 
 
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
@@ -79,7 +80,7 @@ def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
     return -log_probs * tf.stop_gradient(tf.ensure_shape(advantages, log_probs.shape))
 
 
-def defaults(flags: Flags, traits: TaskTraits) -> Settings:
+def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     """docs/algorithms.md gives the reasons."""
     if traits.images:  # Atari's rewards are clipped, which gives its advantages a scale.
         return {"normalize_advantages": False} if traits.atari else {"max_kl": 0.01}

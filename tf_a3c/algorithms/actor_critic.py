@@ -3,8 +3,8 @@
 import dataclasses
 
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Needs, Settings, option
-from tf_a3c.config.settings import FRACTION, POSITIVE, CriticFlags, RecurrentFlags
+from tf_a3c.config.options import Needs, option
+from tf_a3c.config.settings import CriticFlags, RecurrentFlags
 from tf_a3c.config.values import real, switch
 from tf_a3c.core.worker import Worker
 from tf_a3c.envs.task import Task
@@ -24,7 +24,7 @@ _OWN_LAMBDA = Needs("a run with --nofit_lambda", lambda flags, traits: not flags
 @dataclasses.dataclass(frozen=True)
 class ActorCriticFlags(RecurrentFlags, CriticFlags):
     gae_lambda: float = option(
-        0.9, FRACTION, "λ of GAE; 1 gives the paper's n-step return.", _OWN_LAMBDA, steerable=True, in_loss=True
+        0.9, real(0, 1), "λ of GAE; 1 gives the paper's n-step return.", _OWN_LAMBDA, steerable=True, in_loss=True
     )
     fit_lambda: bool = option(
         False, switch, "λ follows the discount, as 1 − √(1 − γ).", unless="gae_lambda", in_loss=True
@@ -33,14 +33,18 @@ class ActorCriticFlags(RecurrentFlags, CriticFlags):
     saturation_weight: float = option(
         0.003, real(0), "Weight of the penalty on means stuck at a bound.", _GAUSSIAN, in_loss=True
     )
-    value_weight: float = option(0.5, POSITIVE, "Weight of the critic's squared error.", steerable=True, in_loss=True)
+    value_weight: float = option(
+        0.5, real(0, above=True), "Weight of the critic's squared error.", steerable=True, in_loss=True
+    )
     normalize_advantages: bool = option(True, switch, "Standardise each rollout's advantages.", in_loss=True)
     normalize_critic: bool = option(False, switch, "Layer-normalise the last of the critic's dense layers.", fixed=True)
     initial_std: float = option(
         1.0, real(0.01, 100), "The Gaussian policy's first σ, in half-ranges of the action.", _GAUSSIAN
     )
     state_dependent_std: bool = option(False, switch, "The actor computes σ for each state.", _GAUSSIAN, fixed=True)
-    std_speed: float = option(4.0, POSITIVE, "σ's own learning rate, as a multiple of --actor_lr.", _GAUSSIAN)
+    std_speed: float = option(
+        4.0, real(0, above=True), "σ's own learning rate, as a multiple of --actor_lr.", _GAUSSIAN
+    )
     eval_sample: bool | None = option(
         None, switch, "Evaluate and act by drawing from the policy, or greedily (default: whichever scores more)."
     )
@@ -70,7 +74,7 @@ def gae_lambda(flags: ActorCriticFlags, discounts: Tensor) -> Tensor:
     return 1 - tf.sqrt(1 - tf.reduce_max(tf.where(discounts < 1, discounts, 0.0)))  # Idle rows have 1.
 
 
-def horizon(flags: ActorCriticFlags, traits: TaskTraits) -> Settings:
+def horizon(flags: ActorCriticFlags, traits: TaskTraits) -> dict[str, object]:
     """It ends at half the time limit at most, since a longer one adds only noise."""
     first, last = 0.96 if traits.continuous else 0.99, min(1 - 2 / (traits.time_limit or 400), 0.998)
     grows = flags.anneal_lr and last > first  # --noanneal_lr is how people ask for a run that ignores its budget.

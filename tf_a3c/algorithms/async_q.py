@@ -1,9 +1,8 @@
 """The loop and loss of Mnih et al. (2016)'s three asynchronous value learners, which differ only in their targets."""
 
-from tf_a3c.algorithms import q_learning, returns
-from tf_a3c.algorithms.q_learning import QFlags
+from tf_a3c.algorithms import q_learning
+from tf_a3c.algorithms.returns import if_live, lambda_returns
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Settings
 from tf_a3c.core.algorithm import Learned
 from tf_a3c.core.worker import Worker
 from tf_a3c.experience.records import Rollout
@@ -17,21 +16,23 @@ def step(worker: Worker) -> None:
     worker.push(worker.gradient(snapshot, rollout))  # The server copies θ⁻ ← θ by the global step count.
 
 
-def learn(flags: QFlags, local: LocalNetworks, rollout: Rollout, next_values: Tensor, lambda_: float) -> Learned:
+def learn(
+    flags: q_learning.QFlags, local: LocalNetworks, rollout: Rollout, next_values: Tensor, lambda_: float
+) -> Learned:
     """Moves Q(s, a; θ′) towards targets that bootstrap after one step (λ = 0), or at the rollout's end (λ = 1)."""
     truncated = tf.cast(rollout.truncated, tf.float32)
-    targets = returns.lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)  # [T, B]
+    targets = lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)  # [T, B]
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
         features = local.see(rollout.observations, training=True)
         values = q_learning.value_of(local.action_values(features), rollout.actions[..., 0])
-        targets = returns.if_live(rollout.live, targets, tf.stop_gradient(values))
+        targets = if_live(rollout.live, targets, tf.stop_gradient(values))
         loss = local.total(q_learning.huber((targets - values) / local.return_std, flags.huber_delta))
     return Learned(local.gradient(tape, loss), targets, {"value_loss": loss, "value": tf.reduce_mean(values)})
 
 
-def defaults(flags: QFlags, traits: TaskTraits) -> Settings:
+def defaults(flags: q_learning.QFlags, traits: TaskTraits) -> dict[str, object]:
     if traits.images:
         return q_learning.FOR_IMAGES
-    values: Settings = {"huber_delta": 0.0, "momentum": 0.9} | ({} if traits.unbatched else {"t_max": 8})
+    values: dict[str, object] = {"huber_delta": 0.0, "momentum": 0.9} | ({} if traits.unbatched else {"t_max": 8})
     return values | ({"actor_lr": 3e-4} if flags.stale else {})

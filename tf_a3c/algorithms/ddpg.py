@@ -6,10 +6,10 @@ dense layer; there is no weight decay; on images only the critic trains the shar
 
 import dataclasses
 
-from tf_a3c.algorithms.q_learning import HuberFlags, huber
+from tf_a3c.algorithms import q_learning
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Settings, option
-from tf_a3c.config.settings import FRACTION, CriticFlags, PolyakFlags
+from tf_a3c.config.options import option
+from tf_a3c.config.settings import CriticFlags, PolyakFlags
 from tf_a3c.config.values import choice, real
 from tf_a3c.core.algorithm import Algorithm, Learned, Polyak
 from tf_a3c.core.batches import transitions_spec
@@ -26,11 +26,11 @@ from tf_a3c.models.local_networks import LocalNetworks
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(PrioritizedFlags, HuberFlags, PolyakFlags, CriticFlags):
+class Flags(PrioritizedFlags, q_learning.HuberFlags, PolyakFlags, CriticFlags):
     max_slope_norm: float = option(0.0, real(0), "Each ∇a Q is clipped to this norm; 0 turns that off.")
     action_noise: str = option("gaussian", choice("gaussian", "ou"), "ou is Ornstein-Uhlenbeck, θ 0.15.")
     action_noise_std: float = option(0.2, real(0), "The noise's σ, in half-ranges of the action.")
-    action_noise_decay: float = option(0.9, FRACTION, "The share of the noise that is gone by the end.")
+    action_noise_decay: float = option(0.9, real(0, 1), "The share of the noise that is gone by the end.")
 
 
 def step(worker: Worker[Flags, Transitions]) -> None:
@@ -52,7 +52,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Transitions) -> Learned:
         features = local.see(batch.observations, training=True)  # [N, F]
         values = local.value(features, batch.actions)  # Q(s, a), [N]
         errors = (targets - values) / local.return_std
-        value_loss = local.total(batch.weights * huber(errors, flags.huber_delta))
+        value_loss = local.total(batch.weights * q_learning.huber(errors, flags.huber_delta))
 
         features = tf.stop_gradient(features)
         actions = local.mean_actions(features)  # μ(s), [N, continuous dims]
@@ -86,8 +86,8 @@ def explore(worker: Worker[Flags, Transitions], actor: Behaviour) -> Behaviour:
     return ActionNoise(actor, worker.task.actions, *noise, flags.warmup_steps, worker.rng)
 
 
-def defaults(flags: Flags, traits: TaskTraits) -> Settings:
-    by_task: Settings = {"hidden_sizes": (200,)} if traits.images else {"t_max": 1}
+def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
+    by_task: dict[str, object] = {"hidden_sizes": (200,)} if traits.images else {"t_max": 1}
     return replay_defaults(flags, traits) | {"huber_delta": 0.0} | by_task
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from tf_a3c.algorithms import q_learning
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Settings
 from tf_a3c.config.settings import NoisyFlags
 from tf_a3c.core.algorithm import Learned
 from tf_a3c.core.batches import transitions_spec
@@ -50,7 +49,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Transitions) -> Learned:
     return Learned(local.gradient(tape, loss), targets, {"value_loss": loss, "value": tf.reduce_mean(values)}, errors)
 
 
-def defaults(flags: Flags, traits: TaskTraits) -> Settings:
+def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     values = replay_defaults(flags, traits) | {"t_max": 4, "noise_kind": "factorised"}
     if traits.images:
         return values | q_learning.FOR_IMAGES | {"final_epsilon": 0.01}

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_a3c.algorithms import actor_critic, returns
+from tf_a3c.algorithms import actor_critic
+from tf_a3c.algorithms.returns import if_live, lambda_returns
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Settings, option
+from tf_a3c.config.options import option
 from tf_a3c.config.settings import BatchFlags
 from tf_a3c.config.values import count, real, switch
 from tf_a3c.core.algorithm import Algorithm, Learned
@@ -82,10 +83,10 @@ def prepare(flags: Flags, local: LocalNetworks, rollout: Rollout) -> Sequences:
     next_values = local.value(local.next_features(rollout, features, states))
     truncated = tf.cast(rollout.truncated, tf.float32)
     lambda_ = actor_critic.gae_lambda(flags, rollout.discounts)
-    targets = returns.lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)
+    targets = lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)
     values = local.value(features)
     advantages = actor_critic.scale_advantages(flags, local, targets - values, rollout.rewards)
-    targets, advantages = returns.if_live(rollout.live, targets, values), returns.if_live(rollout.live, advantages, 0.0)
+    targets, advantages = if_live(rollout.live, targets, values), if_live(rollout.live, advantages, 0.0)
 
     old = local.initial  # π_old stays that of the first pass.
     if flags.refresh_advantages:
@@ -138,10 +139,10 @@ def _swap(x: Tensor) -> Tensor:
     return tf.transpose(x, (1, 0, *range(2, len(x.shape))))
 
 
-def defaults(flags: Flags, traits: TaskTraits) -> Settings:
+def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     """Two workers keep two cores busy: one acts while the other learns."""
     workers = 8 if traits.slow and not traits.images else 2
-    values: Settings = {"workers": workers, "take_turns": False, "gae_lambda": 0.95, "momentum": 0.9}
+    values: dict[str, object] = {"workers": workers, "take_turns": False, "gae_lambda": 0.95, "momentum": 0.9}
     if traits.images:
         values.update(t_max=128, epochs=3, batch_size=256, refresh_advantages=False)
         return values | {"clip_range": 0.1, "max_grad_norm": 0.5}

@@ -1,22 +1,24 @@
 """What the Q-learners share: flags, heads, ε-greedy acting, bootstraps and loss. The last axis is the action."""
 
 import dataclasses
-import functools
+from typing import Any
 
-from tf_a3c.config.options import Needs, Settings, option
-from tf_a3c.config.settings import FRACTION, Config
+import numpy as np
+
+from tf_a3c.config.options import Needs, option
+from tf_a3c.config.settings import Config
 from tf_a3c.config.values import count, real, switch
 from tf_a3c.core.algorithm import Algorithm, HardCopy
 from tf_a3c.core.worker import Worker
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
-from tf_a3c.experience import exploration
 from tf_a3c.experience.collector import Behaviour
+from tf_a3c.experience.exploration import EpsilonGreedy
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.heads import Head
 from tf_a3c.models.local_networks import LocalNetworks
 
-FOR_IMAGES: Settings = {"target_steps": 10_000, "epsilon_steps": 250_000, "eval_epsilon": 0.01}
+FOR_IMAGES: dict[str, object] = {"target_steps": 10_000, "epsilon_steps": 250_000, "eval_epsilon": 0.01}
 _NO_NOISE = Needs("a run without --noisy", lambda flags, traits: not flags.noisy)
 
 
@@ -31,9 +33,9 @@ class QFlags(HuberFlags):
     target_steps: int = option(1000, count(), "Steps between copies to the target network.")
     epsilon_steps: int = option(100_000, count(0), "Steps over which ε falls from 1.", _NO_NOISE)
     final_epsilon: float | None = option(
-        None, FRACTION, "Where ε ends; if not set, each worker draws 0.1, 0.01 or 0.5.", _NO_NOISE
+        None, real(0, 1), "Where ε ends; if not set, each worker draws 0.1, 0.01 or 0.5.", _NO_NOISE
     )
-    eval_epsilon: float = option(0.0, FRACTION, "The ε of evaluation.")
+    eval_epsilon: float = option(0.0, real(0, 1), "The ε of evaluation.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,10 +83,15 @@ def heads(flags: QFlags, task: Task) -> list[Head]:
     return [dataclasses.replace(actor, pop_art="advantages"), Head("critic", 1, flags.actor_lr, pop_art="values")]
 
 
+def paper_final_epsilon(seed: int, worker: int) -> float:
+    """Mnih et al. (2016) give each thread its own. It depends on nothing else, so a resume keeps it."""
+    return float(np.random.default_rng([seed, 4, worker]).choice([0.1, 0.01, 0.5], p=[0.4, 0.3, 0.3]))
+
+
 def explore(worker: Worker, actor: Behaviour) -> Behaviour:
     flags, final = worker.flags, worker.flags.final_epsilon
-    final = exploration.paper_final_epsilon(flags.seed, worker.index) if final is None else final
-    return actor if flags.noisy else exploration.EpsilonGreedy(actor, final, flags.epsilon_steps, worker.rng)
+    final = paper_final_epsilon(flags.seed, worker.index) if final is None else final
+    return actor if flags.noisy else EpsilonGreedy(actor, final, flags.epsilon_steps, worker.rng)
 
 
 def check(flags: QFlags, task: Task) -> None:
@@ -93,6 +100,8 @@ def check(flags: QFlags, task: Task) -> None:
         raise UsageError(f"--algo={flags.algo} needs one Discrete action. For these actions use --algo={remedy}.")
 
 
-q_learner = functools.partial(
-    Algorithm, heads=heads, check=check, explore=explore, target=lambda flags: HardCopy(flags.target_steps)
-)
+def q_learner(name: str, flags: type[QFlags], **fields: Any) -> Algorithm:
+    """A record with those heads, that acting and a target network, and the other `fields`."""
+    return Algorithm(
+        name, flags, heads, check=check, explore=explore, target=lambda flags: HardCopy(flags.target_steps), **fields
+    )

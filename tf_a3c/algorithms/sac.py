@@ -14,8 +14,8 @@ import numpy as np
 
 from tf_a3c.algorithms.ddpg import require_box_actions
 from tf_a3c.config.defaults import TaskTraits
-from tf_a3c.config.options import Needs, Settings, option
-from tf_a3c.config.settings import POSITIVE, CriticFlags, PolyakFlags
+from tf_a3c.config.options import Needs, option
+from tf_a3c.config.settings import CriticFlags, PolyakFlags
 from tf_a3c.config.values import real
 from tf_a3c.core.algorithm import Algorithm, Learned, Polyak
 from tf_a3c.core.batches import transitions_spec
@@ -39,8 +39,8 @@ _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.
 
 @dataclasses.dataclass(frozen=True)
 class Flags(ReplayFlags, PolyakFlags, CriticFlags):
-    initial_temperature: float = option(0.2, POSITIVE, "The first α, in units of the rewards' spread.")
-    temperature_lr: float = option(1e-3, POSITIVE, "Learning rate of log α.", steerable=True)
+    initial_temperature: float = option(0.2, real(0, above=True), "The first α, in units of the rewards' spread.")
+    temperature_lr: float = option(1e-3, real(0, above=True), "Learning rate of log α.", steerable=True)
     target_entropy: float = option(
         -1.0, real(), "The entropy that α aims for, for each number in an action.", steerable=True
     )
@@ -154,7 +154,7 @@ def batch_spec(flags: Flags, networks: Networks) -> Batch:
     return Batch(*blank[:5], np.stack([blank.actions] * 2, axis=1), blank.rewards)
 
 
-def defaults(flags: Flags, traits: TaskTraits) -> Settings:
+def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     values = replay_defaults(flags, traits) | {"t_max": 4, "anneal_lr": False, "updates_per_step": 0.25}
     if traits.images:
         return values | {"hidden_sizes": (256,)}

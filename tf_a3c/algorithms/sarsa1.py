@@ -7,7 +7,6 @@ same ε-greedy policy.
 import numpy as np
 
 from tf_a3c.algorithms import async_q, q_learning
-from tf_a3c.algorithms.q_learning import QFlags
 from tf_a3c.core.algorithm import Learned
 from tf_a3c.core.batches import rollout_spec
 from tf_a3c.core.worker import Worker
@@ -16,19 +15,19 @@ from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.models.networks import Networks
 
 
-def step(worker: Worker[QFlags, Rollout]) -> None:
+def step(worker: Worker[q_learning.QFlags, Rollout]) -> None:
     snapshot = worker.pull()
     rollout = worker.collect(snapshot)
     worker.push(worker.gradient(snapshot, rollout._replace(next_actions=next_actions(worker, rollout))))
 
 
-def gradient(flags: QFlags, local: LocalNetworks, rollout: Rollout) -> Learned:
+def gradient(flags: q_learning.QFlags, local: LocalNetworks, rollout: Rollout) -> Learned:
     """y = r + γ·Q(s′, a′; θ⁻), for each step."""
     next_q = local.target.action_values(local.target.see(rollout.next_observations))  # [T, B, actions]
     return async_q.learn(flags, local, rollout, q_learning.value_of(next_q, rollout.next_actions[..., 0]), lambda_=0.0)
 
 
-def next_actions(worker: Worker[QFlags, Rollout], rollout: Rollout) -> np.ndarray:
+def next_actions(worker: Worker[q_learning.QFlags, Rollout], rollout: Rollout) -> np.ndarray:
     actions, untaken = np.roll(rollout.actions, -1, axis=0), rollout.truncated.copy()
     untaken[-1] = True
     observations, no_state = rollout.next_observations[untaken], np.zeros((untaken.sum(), 0), np.float32)
@@ -36,11 +35,11 @@ def next_actions(worker: Worker[QFlags, Rollout], rollout: Rollout) -> np.ndarra
     return actions
 
 
-def batch_spec(flags: QFlags, networks: Networks) -> Rollout:
+def batch_spec(flags: q_learning.QFlags, networks: Networks) -> Rollout:
     spec = rollout_spec(flags, networks)
     return spec._replace(next_actions=spec.actions)
 
 
 SARSA1 = q_learning.q_learner(
-    "sarsa1", QFlags, step=step, gradient=gradient, defaults=async_q.defaults, batch_spec=batch_spec
+    "sarsa1", q_learning.QFlags, step=step, gradient=gradient, defaults=async_q.defaults, batch_spec=batch_spec
 )

@@ -10,11 +10,6 @@ Acted = tuple[np.ndarray, np.ndarray, np.ndarray]
 _OU_THETA = 0.15
 
 
-def paper_final_epsilon(seed: int, worker: int) -> float:
-    """Mnih et al. (2016) give each thread its own. It depends on nothing else, so a resume keeps it."""
-    return float(np.random.default_rng([seed, 4, worker]).choice([0.1, 0.01, 0.5], p=[0.4, 0.3, 0.3]))
-
-
 def randomise(
     actions: np.ndarray, options: int, masks: np.ndarray | None, epsilon: float, rng: np.random.Generator
 ) -> None:
