@@ -17,6 +17,7 @@ OTHER_PROGRAMS_FLAGS = {
     "load_model",
     "sbx",
     "sharpness",
+    "curiosity",
     "no",
 }
 
