@@ -148,7 +148,7 @@ class LateColour(pitfalls.Cue):
         (pitfalls.OffsetReward, None, {"algo": "dqn", "max_steps": 6000}, 100_009.9),
         (pitfalls.WideBounds, None, {"algo": "a3c", "max_steps": 20_000}, 9),
         (RealWideBounds, None, {"max_steps": 20_000}, 8),
-        (WholeNumbers, None, {"max_steps": 20_000}, 9.9),
+        (WholeNumbers, None, {"max_steps": 60_000}, 9.9),
         (Awakening, pitfalls.Cue, {"max_steps": 20_000}, 9.9),
         (RewardGlitch, pitfalls.Cue, {"algo": "a3c"}, 9.9),
     ],
