@@ -1,6 +1,6 @@
 """Steps and updates a second, for equal work, beside Stable-Baselines3 and SBX. Run it on an idle machine.
 
-python -m benchmarks.rates [--peers=PYTHON] [ppo] [sac] [dqn] [ddpg] [a3c] [pong]
+python -m benchmarks.rates [--peers=PYTHON] [ppo] [sac] [dqn] [ddpg] [a3c] [cores] [pong]
 """
 
 import argparse
@@ -101,7 +101,10 @@ def a3c(python: str | None) -> None:
     for flags in ("", "--envs_per_worker=64"):
         contenders[f"a3c {flags}"] = functools.partial(our_rate, f"--env=Pendulum-v1 {flags}")
     side_by_side("Steps, Pendulum-v1", contenders)
-    for env in ("HalfCheetah-v5", "Walker2d-v5"):
+
+
+def cores(python: str | None) -> None:
+    for env in ("HalfCheetah-v5", "Walker2d-v5", "benchmarks.tasks:Working", "Pendulum-v1"):
         rate = functools.partial(our_rate, f"--env={env}")
         side_by_side(f"a3c's steps, {env}", {"two cores": rate, "one core": one_core()(rate)})
 
@@ -115,7 +118,7 @@ def pong(python: str | None) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ppo, sac, dqn, ddpg, a3c, pong)}
+    parts = {part.__name__: part for part in (ppo, sac, dqn, ddpg, a3c, cores, pong)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has sbx-rl, ale-py, opencv-python and gymnasium[mujoco]")
     parser.add_argument("parts", nargs="*", default=list(parts))

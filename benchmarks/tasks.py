@@ -58,12 +58,18 @@ class Waiting(gym.Env):
 
 
 class Burning(Waiting):
-    """A step burns 5 ms of CPU time in pure Python."""
+    """A step burns CPU time in pure Python."""
+
+    SECONDS = 0.005
 
     def _spend(self, seconds: float) -> None:
-        until = time.thread_time() + 0.005
+        until = time.thread_time() + self.SECONDS
         while time.thread_time() < until:
             sum(range(1000))
+
+
+class Working(Burning):
+    SECONDS = 0.001
 
 
 class BitFlipping(gym.Env):

@@ -1,5 +1,6 @@
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -55,7 +56,8 @@ def dear_steps(monkeypatch):
     ("env", "flags", "runtime"),
     [
         ("CartPole-v1", {}, "processes"),
-        ("tests.toys:Drift", {}, "processes"),
+        ("tests.toys:Drift", {}, "threads"),  # The caller has imported its module, and may have set it up.
+        ("CartPole-v1", {"wrappers": [gym.wrappers.OrderEnforcing]}, "threads"),
         (lambda: toys.Drift(), {}, "threads"),  # It may share objects with the caller.
         ("Pendulum-v1", {"env_kwargs": {"g": np.float32(9)}}, "threads"),
         ("CartPole-v1", {"deterministic": True}, "threads"),

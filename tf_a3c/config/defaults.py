@@ -36,7 +36,8 @@ class TaskTraits:
     grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
     rows: int = 1  # That one instance steps at once.
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
-    worth_a_process: bool = False  # It could step on another core, and takes long enough to repay the messages.
+    movable: bool = False  # It would be the same in another process, and there is a core for that.
+    worth_a_process: bool = False  # It is movable, and a step takes long enough to repay the messages.
 
     @property
     def continuous(self) -> bool:
@@ -70,6 +71,8 @@ def resolve(
     in_turns = asked.runtime == "threads" and not (slow or traits.images or asked.deterministic or asked.hogwild)
     values["take_turns"] = in_turns and values["workers"] > 1
     values |= own_defaults(build(values), traits)  # Again, now that it can tell how stale its gradients will be.
+    if build(values).runtime != "threads":
+        values["max_restarts"] = 3
     if traits.unbatched:
         values.update(envs_per_worker=1, eval_episodes=5)
     if any(name in chosen for name in BUDGETS):
@@ -124,8 +127,6 @@ def _common(asked: Config, traits: TaskTraits) -> Settings:
         values["eval_max_steps"] = traits.time_limit
     if asked.target_return is None:  # With no target to stop at, evaluation only picks the best and draws a curve.
         values.update(eval_share=0.1, eval_episodes=10)
-    if asked.runtime != "threads":
-        values["max_restarts"] = 3
     if traits.unbatched:
         values["t_max"] = 32
     if traits.images:

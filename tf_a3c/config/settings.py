@@ -143,7 +143,11 @@ class Config(EnvSettings):
     step_cost: str = option(
         None, choice("fast", "slow"), "fast or slow: which defaults apply (default: a few steps are timed)."
     )
-    runtime: str = option("threads", choice("threads", "processes", "ray"), "Where environments run.")
+    runtime: str = option(
+        "threads",
+        choice("threads", "processes", "ray"),
+        "Where environments run (default: processes for a long a3c run, if it can).",
+    )
     ray_address: str | None = option(None, text, "HOST:PORT of a cluster (default: start a local Ray).", _RAY)
     env_timeout: float | None = option(None, real(0, 1e6, above=True), "Seconds one step or reset may take.")
     max_restarts: int = option(0, count(0), "How often a worker's failed environment is rebuilt.")

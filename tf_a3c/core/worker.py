@@ -1,7 +1,6 @@
 """One actor-learner: what an algorithm's loop works with."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, cast
@@ -36,18 +35,15 @@ class Worker(Generic[F, B]):
         self.flags: F = factory.config  # type: ignore[assignment]
         self.task, self.index = factory.task, index
         self.rng = rng = np.random.default_rng([self.flags.seed, 0, index, steps])
-        self.behaviour = self._algorithm.explore(self, factory.actors.actor(rng, exploring=True))
-        # An exact resume replays each environment alone.
-        open_envs = functools.partial(factory.open_envs, in_step=not self.flags.deterministic)
-        self._collector = Collector(
-            index, self.flags, self.task, open_envs, self.behaviour, rng, factory.stopping, server.env_calls,
-            server.has_budget,
-        )  # fmt: skip
-        self.abort = self._collector.abort
+        actor = factory.actors.actor(rng, exploring=True)
+        self.behaviour = self._algorithm.explore(self, actor)
+        self._source = factory.source(index, self.behaviour, self.behaviour is actor, rng, server)
+        self.abort = self._source.abort
         self._background = Background(f"learner {index}", factory.stopping)
         if self.task.hindsight:
+            assert isinstance(self._source, Collector)
             self.replay: ReplayBuffer = HindsightBuffer(
-                cast(Any, self.flags), self.task, rng, self._collector.call, self._collector.warn_once
+                cast(Any, self.flags), self.task, rng, self._source.call, self._source.warn_once
             )
         elif self._algorithm.replay:
             self.replay = self._algorithm.replay(self.flags, self.task, rng)
@@ -72,7 +68,9 @@ class Worker(Generic[F, B]):
         """Acts for t_max steps, and ends the turn. If the run stops or an environment breaks, it ends the step."""
         self._flush()
         with self._turn:
-            rollout, self._unsent = self._collector.collect(snapshot)
+            rollout, self._unsent = self._source.collect(snapshot)
+        if not isinstance(self._source, Collector):  # The algorithm may still ask it to act here.
+            self.behaviour.sync(snapshot)
         if rollout is None:
             raise _NoRollout
         return rollout
@@ -120,7 +118,7 @@ class Worker(Generic[F, B]):
     def open(self) -> None:
         if self._saves_replay:
             self.replay.restore(self._saved_rows())
-        self._collector.open(self._server.pull().last_call)
+        self._source.open(self._server.pull().last_call)
 
     def step(self) -> None:
         with self._turn, contextlib.suppress(_NoRollout):
@@ -130,7 +128,7 @@ class Worker(Generic[F, B]):
 
     def close(self) -> None:
         self._background.close()
-        self._collector.close()
+        self._source.close()
 
     def rows_since(self, since: np.ndarray) -> Rows | None:
         return self.replay.rows_since(since)
@@ -138,14 +136,14 @@ class Worker(Generic[F, B]):
     def get_state(self, at_rest: bool) -> State:
         return {
             "rng": self.rng.bit_generator.state,
-            "collector": self._collector.get_state() if at_rest else {},
+            "collector": self._source.get_state() if at_rest else {},
             "replay": self.replay.get_state() if self._saves_replay else None,
         }
 
     def set_state(self, state: State) -> None:
         if "rng" in state:
             self.rng.bit_generator.state = state["rng"]
-            self._collector.set_state(state["collector"])
+            self._source.set_state(state["collector"])
         if self._saves_replay and state.get("replay"):
             self.replay.set_state(state["replay"])
 

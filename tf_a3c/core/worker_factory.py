@@ -8,16 +8,19 @@ import numpy as np
 
 from tf_a3c.config.cores import usable_cores
 from tf_a3c.core.algorithm import Algorithm
+from tf_a3c.core.child_source import ChildSource
 from tf_a3c.core.gradients import CompiledGradient
 from tf_a3c.envs.making import EnvMaker
-from tf_a3c.experience.collector import Behaviour
+from tf_a3c.experience.collector import Behaviour, Collector
 from tf_a3c.experience.exploration import EpsilonGreedy
+from tf_a3c.experience.records import ServerHandle
+from tf_a3c.experience.source import Source
 from tf_a3c.models.acting import ActorFactory
 from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
-from tf_a3c.runtimes.turns import NoTurns, Turns
+from tf_a3c.runtimes.turns import Lanes, NoTurns, Turns
 
-_MOST_LANES = 4  # Each makes gradients an update staler than the rates were chosen for.
+_MOST_ACTING = 4  # Each makes gradients an update staler than the rates were chosen for.
 
 
 class WorkerFactory:
@@ -39,10 +42,30 @@ class WorkerFactory:
         )
         # With minibatches, gradients are taken on the server.
         self.gradient = None if algorithm.minibatches else CompiledGradient(algorithm, networks)
-        # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
-        learners = self.config.workers if algorithm.replay else 1
-        lanes = max(1, min(usable_cores(), self.config.workers - 1, _MOST_LANES))
-        self.turns = Turns(learners, lanes) if self.config.take_turns else NoTurns()
+        self._make_env, config = make_env, self.config
+        # Whatever has to see each step as it is taken keeps the actor in this process.
+        watched = config.on_one_thread or config.env_timeout or config.step_cost == "slow" or self.task.hindsight
+        # The flags of a user's own algorithm would bring its module, and so TensorFlow, into the child.
+        needs_tensorflow = self.actors.compiled or not type(config).__module__.startswith("tf_a3c.")
+        self._acts_in_children = config.runtime == "processes" and not (watched or needs_tensorflow)
+        self.turns: Turns | Lanes | NoTurns = NoTurns()
+        if config.take_turns and self._acts_in_children:
+            self.turns = Lanes(min(usable_cores(), _MOST_ACTING) + 1)
+        elif config.take_turns:
+            # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
+            self.turns = Turns(learners=config.workers if algorithm.replay else 1)
+        self.evaluation_turns = self.turns if isinstance(self.turns, Turns) else NoTurns()
+
+    def source(
+        self, worker: int, behaviour: Behaviour, is_plain: bool, rng: np.random.Generator, server: ServerHandle
+    ) -> Source:
+        """A behaviour `is_plain` if it is the actor alone, with no exploration round it."""
+        common = worker, self.config, self.task
+        if self._acts_in_children and is_plain:
+            return ChildSource(*common, self._make_env, self.actors, rng, self.stopping, server.env_calls)
+        # An exact resume replays each environment alone.
+        open_envs = functools.partial(self.open_envs, in_step=not self.config.deterministic)
+        return Collector(*common, open_envs, behaviour, rng, self.stopping, server.env_calls, server.has_budget)
 
     def scoring_policy(self, rng: np.random.Generator, sample: bool) -> Behaviour:
         actor, epsilon = self.actors.actor(rng if sample else None), self.config.eval_epsilon

@@ -33,6 +33,7 @@ class EnvMaker:
 
     def __init__(self, settings: EnvSettings, flag: str = "env") -> None:
         self.settings, self.flag = settings, flag
+        imported = set(sys.modules)
         self._source = source = _find(settings.env, flag)
         if missing := placeholders(settings.env_kwargs):
             objects = ", ".join(missing)
@@ -40,6 +41,7 @@ class EnvMaker:
         if lost := [path for path in settings.wrappers if isinstance(path, str) and path.startswith("<")]:
             raise UsageError(f"this run's wrapper {lost[0]} was a Python object. Pass wrappers again.")
         self._wrappers = [import_callable(path, "--wrappers") for path in settings.wrappers]
+        self.needs_only_names = _needs_only_names(source, settings, imported)
         self._game = source if isinstance(source, registration.EnvSpec) and atari.is_game(source) else None
         self.atari = self._game is not None
         if self._game:
@@ -62,15 +64,6 @@ class EnvMaker:
     def calls_a_class(self) -> bool:
         """A class gives a new environment each time. A function may not."""
         return self.atari or inspect.isclass(self._constructor())
-
-    @property
-    def needs_only_names(self) -> bool:
-        """Text says all about it, so it shares no object with the caller, and is the same in another process."""
-        source, arguments = self._source, self.settings.env_kwargs
-        if not callable(source):
-            arguments = {**source.kwargs, **arguments}
-        named = isinstance(self.settings.env if callable(source) else source.entry_point, str)
-        return named and not placeholders(with_placeholders(arguments))
 
     def emulators(self, count: int) -> atari.Emulators | None:
         """That many Atari games at once, unless something has to wrap each one."""
@@ -105,6 +98,19 @@ class EnvMaker:
             limits.lift(env)  # type: ignore[arg-type]
         to_be_wrapped = bool(self.settings.max_episode_steps or self._wrappers) and not isinstance(env, gym.Wrapper)
         return adapters.modernised(env, render_mode, always=to_be_wrapped)
+
+
+def _needs_only_names(source: registration.EnvSpec | Constructor, settings: EnvSettings, imported: set[str]) -> bool:
+    """Text says all about it, so it shares no object with the caller, and is the same in another process.
+
+    The caller may have set up a module that it had already `imported`.
+    """
+    arguments = settings.env_kwargs if callable(source) else {**source.kwargs, **settings.env_kwargs}
+    return not placeholders(with_placeholders(arguments)) and all(
+        isinstance(name, str)
+        and (name.startswith(("gymnasium.", "tf_a3c.")) or re.split(r"[:.](?=\w+$)", name)[0] not in imported)
+        for name in (settings.env if callable(source) else source.entry_point, *settings.wrappers)
+    )
 
 
 def _is_group(env: object) -> bool:

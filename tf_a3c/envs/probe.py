@@ -136,7 +136,7 @@ def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, step_seconds: float)
         goals=_has_goals(env, task),
         pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
         rows=task.grouping.rows if task.grouping else 1,
-        worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
+        movable=may_move, worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
     )  # fmt: skip
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from tf_a3c.config.settings import Config
 from tf_a3c.envs import calls, goals, groups
-from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import EnvFailure, OpenEnvs, Result, Standing, Steps, VectorEnv
 from tf_a3c.errors import RunError
@@ -16,6 +15,7 @@ from tf_a3c.experience import moments
 from tf_a3c.experience.journal import Journal
 from tf_a3c.experience.records import ALL_LIVE, EndedEpisode, Report, Rollout, Snapshot
 from tf_a3c.experience.rewards import doubted, offset_forgone
+from tf_a3c.experience.source import Attempt, Source
 from tf_a3c.experience.stagger import Stagger
 
 
@@ -43,14 +43,15 @@ class CollectorState(TypedDict, total=False):
     last_call: int
 
 
-class Collector:
+class Collector(Source):
     def __init__(
         self, worker: int, config: Config, task: Task, open_envs: OpenEnvs, policy: Behaviour,
         rng: np.random.Generator, stopping: Callable[[], bool],
         env_calls: Callable[[int, int], list[calls.EnvCall]] = lambda after, until: [],
         has_budget: Callable[[int, int], bool] = lambda worker, unreported: True,
     ) -> None:  # fmt: skip
-        self._worker, self._config, self._task, self._open_envs = worker, config, task, open_envs
+        super().__init__(worker, config.max_restarts)
+        self._config, self._task, self._open_envs = config, task, open_envs
         self._policy, self._rng, self._stopping, self._env_calls = policy, rng, stopping, env_calls
         self._has_budget = has_budget
         self._last_call = 0  # Of the callbacks' calls that its environments have had.
@@ -58,7 +59,6 @@ class Collector:
         self._count = size // task.grouping.rows if task.grouping else size  # Of its environments.
         self._envs: VectorEnv | None = None
         self._playing = False
-        self._restarts = Restarts(config.max_restarts)
         # A group's row cannot be replayed alone, so its resume starts new episodes.
         self._journal = Journal(size) if config.deterministic and not task.grouping else None
         self._saved: CollectorState | None = None
@@ -75,14 +75,13 @@ class Collector:
         self._stagger = Stagger(size, rng)
 
     def open(self, last_call: int = 0) -> None:
-        """Builds and resets the environments, ahead of the clock. If that fails, `collect` says why."""
         try:
             self._start(last_call)
         except EnvFailure as failure:
             self._failure = failure
 
-    def collect(self, snapshot: Snapshot) -> tuple[Rollout | None, Report]:
-        """Acts for t_max steps. There is no rollout if the run is stopping or an environment broke."""
+    def attempt(self, snapshot: Snapshot) -> Attempt:
+        """Acts for t_max steps."""
         report, self._warnings = Report(self._worker, snapshot.version, warnings=self._warnings), []
         self._policy.sync(snapshot)
         self._snapshot, self._gamma = snapshot, self._config.discount(snapshot.progress, snapshot.terminates)
@@ -94,12 +93,10 @@ class Collector:
             self._make_calls(snapshot.last_call)
             rollout = self._roll_out(report)
             report.warnings, self._warnings = report.warnings + self._warnings, []
-            return rollout, report
+            return Attempt(rollout, report)
         except EnvFailure as failure:
-            self._failure, step = None, snapshot.steps + report.steps
-            report.warnings.append(self._restarts.after(failure, f"worker {self._worker}", step))
-            self.close()  # Only if the run goes on. One that ends must not wait on `close` to say why.
-            return None, report
+            self._failure = None
+            return Attempt(None, report, failure)
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """See `VectorEnv.call`."""

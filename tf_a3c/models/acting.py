@@ -20,13 +20,20 @@ class ActorFactory:
     """Makes each thread its own forward pass. Any tracing happens once, here."""
 
     def __init__(self, networks: Networks, use_numpy: bool = True) -> None:
-        self.networks = networks
+        self.networks, self._layout, self._actions = networks, networks.layout, networks.task.actions
+        self._sampler, self._clip = choosing.SAMPLERS.get(networks.distribution), networks.observation_clip
+        self.noise_size, self.recurrent_size = networks.noise_size, networks.recurrent_size
+        self._noise_kind = networks.config.noise_kind if networks.noise_size else ""
         self._activations = [activations_of(networks.trunk), activations_of(networks.actor)]
         self.compiled = None if use_numpy and None not in self._activations else self._compile()
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the Keras models it can still act in NumPy, in a process that loads no TensorFlow."""
+        return vars(self) | {"networks": None}
+
     def actor(self, rng: np.random.Generator | None, exploring: bool = False) -> "Actor":
         """It samples its distribution with `rng`, or is greedy. Only an `exploring` one has NoisyNet's noise."""
-        layout, sampler = self.networks.task.actions, choosing.SAMPLERS.get(self.networks.distribution)
+        layout, sampler = self._actions, self._sampler
         choose = (
             functools.partial(sampler, layout, rng) if rng and sampler else functools.partial(choosing.greedy, layout)
         )
@@ -45,13 +52,10 @@ class ActorFactory:
         return choosing.divergence(self.networks.task.actions, before, after, masks)
 
     def draw_noise(self, rng: np.random.Generator) -> np.ndarray:
-        return noise.draw(self.networks.layout.shapes["actor"], self.networks.config.noise_kind, rng)
+        return noise.draw(self._layout.shapes["actor"], self._noise_kind, rng)
 
     def _load_numpy(self, snapshot: Snapshot, epsilon: np.ndarray) -> NumpyActor:
-        layout, actor = (
-            self.networks.layout,
-            NumpyActor([names or [] for names in self._activations], self.networks.observation_clip),
-        )
+        layout, actor = self._layout, NumpyActor([names or [] for names in self._activations], self._clip)
         actor.load(layout.perturb(layout.split(snapshot.weights), epsilon), snapshot.observation_scaling)
         return actor
 
@@ -85,9 +89,9 @@ class Actor:
 
     def __init__(self, actors: ActorFactory, choose: Choose, noise_rng: np.random.Generator | None = None) -> None:
         self._actors, self._choose = actors, choose
-        self._noise_rng = noise_rng if actors.networks.noise_size else None
-        self.recurrent_size = actors.networks.recurrent_size
-        self.noise = np.zeros(actors.networks.noise_size, np.float32)
+        self._noise_rng = noise_rng if actors.noise_size else None
+        self.recurrent_size = actors.recurrent_size
+        self.noise = np.zeros(actors.noise_size, np.float32)
 
     def sync(self, snapshot: Snapshot) -> None:
         if self._noise_rng:

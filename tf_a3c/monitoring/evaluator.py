@@ -168,8 +168,8 @@ class Evaluator:
         policy.sync(snapshot)
         seeds, stopping = rng.integers(2**31, size=episodes).tolist(), self._stopping
         # In one turn: spread over many, it would cost as much, and its result would come later.
-        with factory.turns.turn() as renew:
-            factory.turns.learned()
+        with factory.evaluation_turns.turn() as renew:
+            factory.evaluation_turns.learned()
             self.playing = True
             try:
                 scores = score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -13,16 +14,21 @@ from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import LocalVectorEnv, as_failure
 from tf_a3c.errors import UsageError
 
-_heartbeat: Connection | None = None  # Set when the parent is timing each step.
+_parent: Connection
+_timed = False  # The parent is timing each step.
+
+
+def is_hurried() -> bool:
+    """During a call, the parent speaks only to ask that it be cut short."""
+    return bool(select.select([_parent], [], [], 0)[0])
 
 
 def open_envs(make_env: EnvMaker, task: Task, indices: Sequence[int]) -> LocalVectorEnv:
-    parent = _heartbeat if len(indices) > 1 else None
-    return LocalVectorEnv(make_env, task, indices, (lambda: parent.send(None)) if parent else None)
+    return LocalVectorEnv(make_env, task, indices, (lambda: _parent.send(None)) if _timed and indices[1:] else None)
 
 
 def main() -> None:
-    global _heartbeat
+    global _parent, _timed
     descriptor, pipe = map(int, sys.argv[1:])
     os.set_inheritable(descriptor, False)
     _die_with_parent(pipe)
@@ -30,12 +36,12 @@ def main() -> None:
     try:
         paths, payload, timeout = parent.recv()
         sys.path[:] = paths + sys.path
-        _heartbeat = parent if timeout else None
+        _parent, _timed = parent, bool(timeout)
         succeeded, served = _attempt(_open, payload)
         parent.send((succeeded, None if succeeded else served))
         while succeeded:
-            method, arguments = parent.recv()
-            parent.send(_attempt(getattr(served, method), *arguments))
+            if request := parent.recv():  # None only hurried the last one.
+                parent.send(_attempt(getattr(served, request[0]), *request[1]))
     except (EOFError, OSError):
         pass
     finally:

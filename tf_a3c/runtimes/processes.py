@@ -61,20 +61,21 @@ class Child:
             self.close()
             raise
 
-    def call(self, method: str, *arguments: object) -> Any:
-        return self._exchange((method, arguments), self._timeout)
+    def call(self, method: str, *arguments: object, hurry: Callable[[], bool] | None = None) -> Any:
+        """Once `hurry` is true, so is `is_hurried` in the child."""
+        return self._exchange((method, arguments), self._timeout, hurry)
 
     def close(self) -> None:
         if not self._connection.closed:
             self._connection.close()  # The child closes its environments and exits.
             self._program.end(_CLOSE_SECONDS)
 
-    def _exchange(self, request: object, timeout: float | None) -> object:
+    def _exchange(self, request: object, timeout: float | None, hurry: Callable[[], bool] | None = None) -> object:
         try:
             self._connection.send_bytes(pickle.dumps(request))
             reply = None
             while reply is None:  # None says that the next environment has begun its step.
-                self._wait(timeout)
+                self._wait(timeout, hurry)
                 reply = self._connection.recv()
         except (EOFError, OSError):
             raise self._died() from None
@@ -83,11 +84,14 @@ class Child:
             raise result
         return result
 
-    def _wait(self, timeout: float | None) -> None:
+    def _wait(self, timeout: float | None, hurry: Callable[[], bool] | None) -> None:
         started = time.monotonic()
         while not self._connection.poll(POLL_SECONDS):
             if self._program.status() is not None and not self._connection.poll():
                 raise EOFError  # Something that it started still holds its end open.
+            if hurry and hurry():
+                hurry = None
+                self._connection.send(None)
             if timeout and time.monotonic() - started > timeout:
                 self.abort()
                 raise timed_out(timeout)

@@ -2,7 +2,7 @@
 
 Python code cannot run in parallel anyway. Left alone, threads pass the GIL at every NumPy call, which
 costs more than the calls, and each rollout lasts as long as all of them, which makes it stale.
-A simulator that frees the GIL for long, as MuJoCo does, is the exception: there several act at once (lanes.py).
+Workers that act in child processes share no GIL, and several of them go at once.
 """
 
 import collections
@@ -10,9 +10,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from tf_a3c.runtimes.lanes import Lanes
-
 LEASE_SECONDS = 0.02  # A worker that takes longer carries on, but the next stops waiting for it.
+_LANE_SECONDS = 2.0  # Likewise, for a lane.
 
 
 class _Ticket:
@@ -28,10 +27,8 @@ class _Ticket:
 
 
 def _happens(not_yet: threading.Lock) -> bool:
-    """Waits for at most a lease. When the lanes change, a second ticket may wait for the same event."""
-    if happened := not_yet.acquire(timeout=LEASE_SECONDS):
-        not_yet.release()
-    return happened
+    """Waits for at most a lease."""
+    return not_yet.acquire(timeout=LEASE_SECONDS)
 
 
 class Turns:
@@ -40,10 +37,10 @@ class Turns:
     Otherwise those who act would keep the GIL from those who learn, whose gradients would grow stale.
     """
 
-    def __init__(self, learners: int, most_lanes: int = 1) -> None:
+    def __init__(self, learners: int) -> None:
         self._lock, self._mine = threading.Lock(), threading.local()
-        self._learners, self._lanes = learners, Lanes(most_lanes)
-        self._recent: collections.deque[_Ticket] = collections.deque(maxlen=learners + most_lanes)
+        self._learners = learners
+        self._recent: collections.deque[_Ticket] = collections.deque(maxlen=learners + 1)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[Callable[[], None]]:
@@ -54,24 +51,37 @@ class Turns:
             self._recent.append(mine)
         if ahead:
             ahead[-1].not_begun.acquire()
-        lanes, seen = self._lanes.count, -1
-        if len(ahead) >= lanes:
-            while seen != (seen := ahead[-lanes].renewals) and not _happens(ahead[-lanes].not_over):
+            seen = -1
+            while seen != (seen := ahead[-1].renewals) and not _happens(ahead[-1].not_over):
                 pass
-        if len(ahead) >= lanes + self._learners:
-            _happens(ahead[-lanes - self._learners].not_learned)
+        if len(ahead) > self._learners:
+            _happens(ahead[0].not_learned)
         mine.not_begun.release()
         try:
             yield mine.renew
         finally:
-            with self._lock:
-                (self._lanes.restart if mine.renewals else self._lanes.turn_ended)()
             mine.not_over.release()
 
     def learned(self) -> None:
         """This thread has done all that follows from its last turn."""
         if ticket := vars(self._mine).pop("ticket", None):
             ticket.not_learned.release()
+
+
+class Lanes:
+    """At most `count` workers are between pulling the weights and having learned, so no gradient is staler."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._mine = threading.Semaphore(count), threading.local()
+
+    def turn(self) -> contextlib.nullcontext[Callable[[], None]]:
+        if not getattr(self._mine, "held", False):
+            self._mine.held = self._free.acquire(timeout=_LANE_SECONDS)
+        return contextlib.nullcontext(lambda: None)
+
+    def learned(self) -> None:
+        if vars(self._mine).pop("held", False):
+            self._free.release()
 
 
 class NoTurns:
