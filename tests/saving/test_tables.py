@@ -16,7 +16,8 @@ from tests.helpers import ROOT, last_state, rows
 from tf_a3c import UsageError, plot
 from tf_a3c.monitoring.plots import Curves
 from tf_a3c.saving import tables
-from tf_a3c.saving.run_folder import RunFolder, check_tables
+from tf_a3c.saving.run_folder import RunFolder
+from tf_a3c.saving.tables import check_tables
 
 STORED = ROOT / "tests" / "fixtures" / "run_v2_a3c"
 NAMES = ("episodes.csv", "eval.csv")

@@ -14,10 +14,10 @@ def draw(env: gym.Env) -> Image.Image:
     """One stack a row, oldest frame on the left. A frame's number is the step that produced it."""
     actions, rows = trials.RandomActions(probe.task_of(env).actions), []
     for seed, shown in enumerate((_SHOWN_STEPS, (0, 1))):
-        stack, info = probe.checked_reset(env, seed)
+        stack, info = trials.checked_reset(env, seed)
         rows.append((0, np.array(stack)))
         for step in range(1, shown[-1] + 1):
-            stack, _, terminated, truncated, info = probe.checked_step(env, actions.draw(info))
+            stack, _, terminated, truncated, info = trials.checked_step(env, actions.draw(info))
             if step in shown and np.array(stack).shape == rows[0][1].shape:  # A terminal one may be anything.
                 rows.append((step, np.array(stack)))
             if terminated or truncated:

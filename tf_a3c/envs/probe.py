@@ -24,8 +24,6 @@ from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.task import Task
-from tf_a3c.envs.trials import checked_reset as checked_reset
-from tf_a3c.envs.trials import checked_step as checked_step
 from tf_a3c.errors import UsageError, one_line
 
 SLOW_STEP_SECONDS = 0.003

@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import probe
+from tf_a3c.envs import trials
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.saving import atomic
 
@@ -48,7 +48,7 @@ def _first_frame(env: gym.Env) -> np.ndarray:
     remedy = "Give it render_mode='rgb_array' in its metadata and constructor, or drop --render and --video."
     if env.render_mode != "rgb_array":
         raise UsageError(f"this environment cannot render. {remedy}")
-    probe.checked_reset(env, 0)
+    trials.checked_reset(env, 0)
     try:
         frame = np.asarray(env.render())
     except Exception as error:

@@ -14,7 +14,7 @@ from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.config.options import Option, Settings
 from tf_a3c.config.settings import ENV_OPTIONS
 from tf_a3c.config.values import count, switch
-from tf_a3c.envs import infos, probe
+from tf_a3c.envs import infos, probe, trials
 from tf_a3c.envs.agents import Agents
 from tf_a3c.envs.limits import time_limit
 from tf_a3c.envs.results import Info
@@ -95,13 +95,13 @@ def _episode(
             players: dict[str, Policy] = collections.defaultdict(lambda: copy.copy(policy))
             played = env.play(seed, lambda agent, seen, mask: players[agent].act(seen, mask, sample), show, longest)
             return _Played(*played, env.last_info)
-        observation, info = probe.checked_reset(env, seed)
+        observation, info = trials.checked_reset(env, seed)
         show()
         while length < longest and not 0 < stuck_steps <= repeats:
             action = policy.act(observation, info.get("action_mask"), sample)
             if stuck_steps:
                 repeats, previous = repeats * (repr(action) == previous) + 1, repr(action)
-            observation, reward, terminated, truncated, info = probe.checked_step(env, action)
+            observation, reward, terminated, truncated, info = trials.checked_step(env, action)
             total, length = total + reward, length + 1
             show()
             if terminated or truncated:

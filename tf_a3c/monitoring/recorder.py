@@ -144,7 +144,6 @@ class Recorder:
         self._write_metrics()
         return {
             "marks": {name: table.sync() for name, table in self._tables.items()},
-            "sizes": {name: table.size for name, table in self._tables.items()},
             "lowest_return": self._diagnostics.lowest_return,
             "best": self.best._asdict() if self.best else None,
             "best_return": self.best_return,

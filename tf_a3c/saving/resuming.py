@@ -48,7 +48,7 @@ def read_run(run_dir: Path, options: Options, warn: Callable[[str], None]) -> tu
             f"--init_from={run_dir} and another --run_dir."
         )
     path, state = latest
-    run_folder.check_tables(run_dir, state["recorder"], state["store"]["ledger"])
+    tables.check_tables(run_dir, state["recorder"], state["store"]["ledger"])
     if not all(state["schedule"].get("workers", ())):
         _fill_in_workers(path, state, warn)
     if not state["schedule"].get("exact", True):

@@ -15,7 +15,6 @@ from tf_a3c.config.settings import OPTIONS
 from tf_a3c.errors import UsageError
 from tf_a3c.saving import atomic, metrics_table
 from tf_a3c.saving.tables import COLUMNS
-from tf_a3c.saving.tables import check_tables as check_tables
 
 FORMAT_VERSION = 1  # Of summary.json and the tables.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # What some cluster and mounted file systems answer.

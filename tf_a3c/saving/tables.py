@@ -44,7 +44,7 @@ class Mark(NamedTuple):
 class TablesState(TypedDict, total=False):
     marks: dict[str, Mark]
     metrics_rows: int
-    sizes: dict[str, int]  # In bytes: all that the first checkpoints held, and all that their readers use.
+    sizes: dict[str, int]  # In bytes: all that the first checkpoints held.
 
 
 class _Row(NamedTuple):
@@ -102,7 +102,7 @@ class Table:
         self._latest, self._unwritten = list(latest), 0
         if list(earlier_keys) != list(info_keys):
             self._latest = [_with_keys(line, earlier_keys, info_keys) for line in latest]
-        self._header, self._padding, self.size = b"", "", -1  # Of the file as it was left.
+        self._header, self._padding, self._size = b"", "", -1  # Of the file as it was left.
         self._refused = False
         if not mark:
             path.unlink(missing_ok=True)
@@ -142,7 +142,7 @@ class Table:
         """Network drives change a file's time and inode by themselves, so its size and header are what tell."""
         try:
             with self._path.open("r+b") as file:
-                if file.read(len(self._header)) != self._header or file.seek(0, os.SEEK_END) != self.size:
+                if file.read(len(self._header)) != self._header or file.seek(0, os.SEEK_END) != self._size:
                     return False
                 lines = self._latest[len(self._latest) - self._unwritten :]
                 written = file.write("".join(f"{line}{self._padding}\n" for line in lines).encode())
@@ -151,11 +151,11 @@ class Table:
                     os.fsync(file.fileno())
         except FileNotFoundError:
             return False
-        self.size += written
+        self._size += written
         return True
 
     def _rewrite(self) -> None:
-        path, size = self._path, self.size
+        path, size = self._path, self._size
         while self._header and size != (size := _size(path)):  # An editor may be half-way through its save.
             time.sleep(_SETTLING_SECONDS)
         try:
@@ -173,7 +173,7 @@ class Table:
             self._warn(f"{path} lacks {lost:,} of its earlier rows, and goes on without them.")
         elif mended.restored > self._unwritten:
             self._warn(f"{path} lacked {mended.restored - self._unwritten:,} of its rows, which have been put back.")
-        self._header, self._padding, self.size, self._rows = header, "," * len(mended.added), size, len(mended.lines)
+        self._header, self._padding, self._size, self._rows = header, "," * len(mended.added), size, len(mended.lines)
         width = len(self._columns)
         self._latest = [",".join(line.rstrip("\n").split(",")[:width]) for line in mended.lines[-KEPT_ROWS:]]
         self._older_until = max(map(_key, mended.lines[:-KEPT_ROWS]), default=-1)
