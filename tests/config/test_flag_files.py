@@ -44,7 +44,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
         ("--gamma", "needs a value"),
         ("--flagfile=a.flags", "includes itself"),
         ("--flagfile=absent", "cannot read"),
-        ("# tf_a3c flags, format 4", "newer"),
+        (f"# tf_a3c flags, format {flag_files.FORMAT_VERSION + 1}", "newer"),
         ("{}", "expected --name=value"),
     ],
 )

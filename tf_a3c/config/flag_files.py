@@ -152,8 +152,6 @@ def _bare_flag(name: str, options: Options) -> tuple[str, str]:
 
 
 def _decode(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit
-
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -161,5 +159,7 @@ def _decode(path: Path) -> str:
         raise UsageError(f"cannot read the flag file {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is past the limit of {MAX_BYTES:,} bytes for a flag file. Check the path.")
-    # JSON's rule tells the Unicode encodings apart even without a byte order mark.
-    return UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"]).unicode_markup or ""
+    try:
+        return data.decode(json.detect_encoding(data))  # It tells the Unicode encodings apart even without a BOM.
+    except UnicodeError:
+        return data.decode("windows-1252", "replace")
