@@ -6,7 +6,6 @@ python -m tf_a3c.export --run_dir=runs/NAME --out=pendulum_actor.h5 --format=ker
 """
 
 import dataclasses
-import os
 import shutil
 import sys
 import tempfile
@@ -65,7 +64,7 @@ def _export(given: Given) -> None:
             for path in written:
                 if (out.parent / path.name).is_dir():
                     shutil.rmtree(out.parent / path.name)
-                os.replace(path, out.parent / path.name)
+                atomic.move(path, out.parent / path.name)
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror or error}. Choose another --out.") from None
     files = " and ".join(str(out.parent / path.name) for path in written)

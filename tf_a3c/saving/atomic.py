@@ -15,12 +15,18 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(PARTIAL_PREFIX + path.name)
     try:
         yield partial
-        _sync(partial, os.O_RDWR)
-        os.replace(partial, path)
-        with contextlib.suppress(OSError):  # Windows and some network drives cannot sync a folder.
-            _sync(path.parent, os.O_RDONLY)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move(finished: Path, path: Path) -> None:
+    """Puts a file, or a folder, in its place."""
+    if finished.is_file():
+        _sync(finished, os.O_RDWR)
+    os.replace(finished, path)
+    with contextlib.suppress(OSError):  # Windows and some network drives cannot sync a folder.
+        _sync(path.parent, os.O_RDONLY)
 
 
 def write_text(path: Path, text: str) -> None:

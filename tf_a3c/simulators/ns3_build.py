@@ -14,6 +14,7 @@ from typing import NamedTuple
 import filelock
 
 from tf_a3c.errors import UsageError
+from tf_a3c.saving import atomic
 
 INSTALL = "sudo apt-get install g++ libns3-dev libzmq3-dev"
 _SOURCES = [Path(__file__).with_name(name) for name in ("dumbbell.cc", "agent_link.h")]
@@ -64,17 +65,16 @@ def scenario() -> Path:
         cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(cache / "build.lock"):
             if not program.exists():
-                _compile(program, ns3)
+                with atomic.replacing(program) as partial:
+                    _compile(partial, ns3)
     except OSError as error:
         raise UsageError(f"cannot build in {cache}: {error.strerror}. Set XDG_CACHE_HOME to another folder.") from None
     return program
 
 
 def _compile(program: Path, ns3: _Ns3) -> None:
-    partial = program.with_suffix(".partial")
-    command = ["g++", f"-std={standard(ns3.core)}", "-O2", str(_SOURCES[0]), "-o", str(partial), *ns3.flags, "-lzmq"]
+    command = ["g++", f"-std={standard(ns3.core)}", "-O2", str(_SOURCES[0]), "-o", str(program), *ns3.flags, "-lzmq"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode:
         cause = next((line for line in result.stderr.splitlines() if "error" in line or "cannot" in line), "")
         raise UsageError(f"the TCP scenario does not compile with {ns3.core} ({cause[-160:]}). It needs: {INSTALL}")
-    os.replace(partial, program)
