@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
-import queue
 import sys
-import threading
 from collections.abc import Iterator
 
 import gymnasium as gym
@@ -15,6 +13,7 @@ from tf_a3c.config.cores import usable_cores
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
+from tf_a3c.config.waiting import Call
 from tf_a3c.envs import frames, goals, scales, trials
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Parts
@@ -84,21 +83,14 @@ def open_env(make_env: EnvMaker, render_mode: str | None = None) -> gym.Env:
 
 def close_env(env: gym.Env) -> str | None:
     """Never raises or hangs. Returns a warning if the environment's `close` did."""
-    faults: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-
-    def close() -> None:
+    call, fault = Call(lambda: env.close()).start("closing"), f"took longer than {CLOSE_SECONDS:g} seconds"
+    if call.wait(CLOSE_SECONDS):
         try:
-            env.close()
-            faults.put(None)
+            call.result()
+            return None
         except (Exception, SystemExit) as error:
-            faults.put(f"raised {one_line(error)}")
-
-    threading.Thread(target=close, name="closing", daemon=True).start()
-    try:
-        fault = faults.get(timeout=CLOSE_SECONDS)
-    except queue.Empty:
-        fault = f"took longer than {CLOSE_SECONDS:g} seconds"
-    return fault and f"the environment's close() {fault}. Mend it, or what it opened may stay open."
+            fault = f"raised {one_line(error)}"
+    return f"the environment's close() {fault}. Mend it, or what it opened may stay open."
 
 
 @contextlib.contextmanager

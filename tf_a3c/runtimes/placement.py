@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from tf_a3c.config.settings import Config
@@ -46,21 +44,3 @@ def call_in_child(timeout: float | None, function: Callable[..., T], *arguments:
             return child.call("__call__")
     except EnvFailure as failure:
         raise UsageError(f"on its first steps the environment {failure.cause}. Mend it, then train.") from None
-
-
-def call_in_thread(timeout: float, function: Callable[..., T], *arguments: object) -> T:
-    """The same for one that may only hang."""
-    outcome: Future[T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function(*arguments))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=call, name="first look", daemon=True)
-    thread.start()
-    thread.join(timeout)
-    if not outcome.done():
-        raise UsageError("on its first steps the environment took longer than --env_timeout. Raise it.")
-    return outcome.result()

@@ -4,11 +4,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import gymnasium as gym
 import numpy as np
 
+from tf_a3c.config.waiting import Call
 from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv, Result, Steps
 
@@ -23,8 +24,7 @@ def timed_out(seconds: float) -> EnvFailure:
 class TimedVectorEnv:
     def __init__(self, make_env: Callable[[int], gym.Env], task: Task, indices: Sequence[int], seconds: float) -> None:
         self._seconds = seconds
-        self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         self._abandoned = False
         self._thread = threading.Thread(target=self._serve, name="environments", daemon=True)
         self._thread.start()
@@ -55,24 +55,15 @@ class TimedVectorEnv:
 
     def _call(self, request: Callable[[], T], timed: bool = True) -> T:
         self._restart_timer()
-        self._requests.put(request)
-        while True:
-            try:
-                reply = self._replies.get(timeout=POLL_SECONDS)
-            except queue.Empty:
-                if self._abandoned or (timed and time.monotonic() - self._started > self._seconds):
-                    self._abandoned = True
-                    raise timed_out(self._seconds) from None
-            else:
-                if isinstance(reply, EnvFailure):
-                    raise reply
-                return cast(T, reply)
+        self._requests.put(call := Call(request))
+        while not call.wait(POLL_SECONDS):
+            if self._abandoned or (timed and time.monotonic() - self._started > self._seconds):
+                self._abandoned = True
+                raise timed_out(self._seconds)
+        return call.result()
 
     def _serve(self) -> None:
-        while request := self._requests.get():
-            try:
-                self._replies.put(request())
-            except EnvFailure as failure:
-                self._replies.put(failure)
+        while call := self._requests.get():
+            call.run()
         if hasattr(self, "_envs"):  # Building may have failed.
             self._envs.close()

@@ -8,6 +8,7 @@ from tf_a3c.config import defaults
 from tf_a3c.config.options import Settings, options_of
 from tf_a3c.config.settings import OPTIONS, Config, env_settings, on_another_env
 from tf_a3c.config.values import as_text, placeholders, with_placeholders
+from tf_a3c.config.waiting import Call
 from tf_a3c.core.algorithm import Algorithm
 from tf_a3c.envs import spaces
 from tf_a3c.envs.making import EnvMaker
@@ -206,9 +207,12 @@ def _look(asked: Config, make_env: EnvMaker, steps: int) -> Probe:
     timeout = asked.env_timeout and _BUILDING_SECONDS + 2 * (steps + 1) * asked.env_timeout
     if asked.runtime != "threads":
         return placement.call_in_child(timeout, probe, make_env, steps, asked)
-    return (
-        placement.call_in_thread(timeout, probe, make_env, steps, asked) if timeout else probe(make_env, steps, asked)
-    )
+    if not timeout:
+        return probe(make_env, steps, asked)
+    look = Call(probe, make_env, steps, asked).start("first look")
+    if not look.wait(timeout):
+        raise UsageError("on its first steps the environment took longer than --env_timeout. Raise it.")
+    return look.result()
 
 
 def _require_same_model(saved: State, now: State, applying: Settings) -> None:

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import gc
 import signal
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from tf_a3c.config import flag_files
 from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.config.options import Settings
 from tf_a3c.config.values import as_text
+from tf_a3c.config.waiting import Call
 from tf_a3c.envs import trust
 from tf_a3c.errors import Terminated, UsageError
 from tf_a3c.experience.records import State
@@ -108,36 +108,25 @@ def _cleared_to_resume(given: Settings) -> Settings:
 
 def _execute_shielded(run: "Run", with_console: bool, tell: Callable[[bool], None]) -> State:
     """Runs on another thread, so that an interrupt lands here and never in the middle of a write."""
-    outcome: list[State | BaseException] = []
-    over = threading.Event()
-
-    def execute() -> None:
-        try:
-            outcome.append(run.execute(with_console))
-        except BaseException as error:
-            outcome.append(error)
-        over.set()
-
-    thread = threading.Thread(target=execute, name="supervisor", daemon=True)
     interrupt: BaseException | None = None
-    thread.start()
-    while not over.is_set():
+    call = Call(run.execute, with_console).start("supervisor")
+    while True:
         try:
-            if not over.wait(_PROGRESS_SECONDS) and run.has_files and not interrupt:
+            if call.wait(_PROGRESS_SECONDS):
+                break
+            if run.has_files and not interrupt:
                 tell(False)
         except BaseException as caught:  # From the keyboard, or from `tell`.
             if interrupt:
                 run.hurry()
-                if not over.wait(_LAST_SECONDS):
+                if not call.wait(_LAST_SECONDS):
                     raise
             interrupt = interrupt or caught
             run.interrupt("sigterm" if isinstance(caught, Terminated) else "sigint")
-    thread.join()
-    if isinstance(outcome[0], BaseException):
-        raise outcome[0]
+    summary = call.result()
     if interrupt:
         raise interrupt
-    return outcome[0]
+    return summary
 
 
 @contextlib.contextmanager
