@@ -82,6 +82,47 @@ def test_the_experience_is_that_of_the_gymnasium_twin(env, limit):
         np.testing.assert_array_equal(getattr(found, name), getattr(twin, name))
 
 
+class NoInfo(Falling):
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(3)
+
+
+class NoSeed(Falling):
+    def reset(self):
+        return super().reset()
+
+
+class NoOptions(Falling):
+    def reset(self, seed=None):
+        return super().reset(seed=seed)
+
+
+class OldWrapper(gym.Wrapper):
+    def reset(self):
+        return self.env.reset()
+
+
+class OwnBug(Falling):
+    def reset(self, *, seed=None, options=None):
+        raise TypeError("cannot unpack 'seed'")
+
+
+@pytest.mark.parametrize(
+    ("env", "wrapper", "words"),
+    [
+        (FourResults, gym.Wrapper, "4 results from step, .* not inside Gymnasium's wrappers"),
+        (NoInfo, gym.wrappers.FlattenObservation, "no info from reset, where Gymnasium wants"),
+        (NoSeed, gym.Wrapper, "reset takes no seed or options"),
+        (NoOptions, gym.Wrapper, "reset takes no seed or options"),
+        (Falling, OldWrapper, "reset takes no seed or options"),
+        (OwnBug, gym.Wrapper, "failed on its first steps: TypeError: cannot unpack 'seed'"),
+    ],
+)
+def test_old_calls_inside_a_wrapper_are_named_and_an_own_bug_is_not_taken_for_them(env, wrapper, words):
+    with pytest.raises(tf_a3c.UsageError, match=words):
+        plan(lambda: gym.wrappers.TimeLimit(env(), 9), wrappers=[wrapper])
+
+
 def test_an_old_environment_reaches_the_weights_of_its_twin(train):
     old, new = (train(env, deterministic=True, max_steps=1000).run_dir for env in ("OldDrift-v0", Falling))
     np.testing.assert_array_equal(last_weights(old), last_weights(new))

@@ -123,7 +123,10 @@ def as_info(value: object) -> Info:
 
 
 def _from_unpacking(error: Exception) -> bool:
-    """Whether the results would not unpack here or in one of Gymnasium's wrappers, and not in the user's own code."""
+    """Whether the results would not unpack here or in one of Gymnasium's wrappers, and not in the user's own code.
+
+    No signature says how many there are, and of those that a wrapper could not unpack only its error is left.
+    """
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     module = frame.f_globals.get("__name__", "")
     return "unpack" in str(error) and module.startswith((__name__, "gymnasium.wrappers", "gymnasium.core"))

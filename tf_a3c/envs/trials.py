@@ -11,10 +11,11 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import results
+from tf_a3c.envs import adapters, limits, results
 from tf_a3c.envs.actions import ActionLayout
+from tf_a3c.envs.groups import Group
 from tf_a3c.envs.task import Task
-from tf_a3c.errors import UsageError
+from tf_a3c.errors import UsageError, one_line
 
 IGNORES_SEED = (
     "ignores its seed, so runs cannot repeat or resume exactly. Call super().reset(seed=seed), "
@@ -41,9 +42,13 @@ def checked_reset(env: gym.Env, seed: int | None) -> tuple[object, results.Info]
     except results.BadResult as error:
         raise UsageError(f"the environment returned {error}.") from error
     except TypeError as error:
-        if "'seed'" in str(error) or "'options'" in str(error):
-            raise UsageError(f"the environment's reset takes no seed or options, {results.NEW_API}.") from error
-        raise
+        outer, *inner = limits.layers(env.env if isinstance(env, Group) else env)
+        needs = [(outer, "seed"), *itertools.product(inner, ("seed", "options"))]  # Wrappers pass both down.
+        if all(adapters.takes(layer.reset, name) for layer, name in needs):
+            raise
+        raise UsageError(
+            f"the environment's reset takes no seed or options ({one_line(error)}), {results.NEW_API}."
+        ) from error
 
 
 def checked_step(env: gym.Env, action: object) -> results.Step:
