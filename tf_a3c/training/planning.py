@@ -1,6 +1,7 @@
 """From the flags that were given to a checked plan. All that can be refused without a model is refused here."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 from tf_a3c.algorithms import registry
@@ -47,103 +48,93 @@ class Plan:
 
 
 def make_plan(given: Settings, run_dir: Path, resuming: bool, from_python: warm_start.FromPython | None = None) -> Plan:
+    """Flags that are `given` beat those `saved` in the folder, then those `implied` by weights or evaluation."""
     from_python = from_python or warm_start.FromPython()
     warnings: list[str] = []
-    options = registry.options_for({"algo": given.get("algo"), "run_dir": run_dir, "resume": resuming})
-    saved, checkpoint = read_run(run_dir, options, warnings.append) if resuming else ({}, None)
-    notes = drop_outdated(run_dir, checkpoint, saved, given, options) if checkpoint else []
-    chosen = {**saved, **given}
-    asked = Config(**{name: value for name, value in chosen.items() if name in OPTIONS})
-    if isinstance(asked.network, str) and asked.network not in _NETWORKS and ":" not in asked.network:
-        raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
+    saved, checkpoint, notes = _read_folder(given, run_dir, warnings.append) if resuming else ({}, None, [])
+    asked = _asked(saved | given)
+    starts_warm = bool(asked.init_from) and not checkpoint
 
-    if asked.init_from and not checkpoint:
-        saved = warm_start.preprocessing(asked, from_python) | saved
-    make_env = EnvMaker(env_settings(saved | given))
+    # Look at the task.
+    implied = warm_start.preprocessing(asked, from_python) if starts_warm else {}
+    make_env = EnvMaker(env_settings(implied | saved | given))
     found = _look(asked, make_env, 0 if checkpoint else _PROBE_STEPS)
-    task = found.task.laid_out(make_env.settings.preprocessing, asked.action_scale or found.task.actions.scale)
-    if checkpoint:
-        task = _as_saved(task, checkpoint.state["identity"])
-    warnings += found.warnings
-    make_eval_env, eval_limit = _evaluation(asked, make_env, found)
-    if make_eval_env is not make_env:
-        saved = {"eval_max_steps": eval_limit or Config().eval_max_steps} | saved
-    for flag in ("env_kwargs", "eval_env_kwargs"):
-        if objects := ", ".join(placeholders(with_placeholders(chosen.get(flag, {})))):
-            notes.append(f"{flag} holds Python objects ({objects}), which are not saved: pass it again to resume")
-    # How long a step takes must not shape a run that has to repeat.
-    traits = dataclasses.replace(found.traits, slow=found.traits.slow and not asked.deterministic)
-    if given.get("runtime", saved.get("runtime")) != saved.get("runtime"):
-        saved.pop("take_turns", None)
+    task, traits = _task(found, asked, make_env, checkpoint), _traits(found, asked)
+    make_eval_env, for_evaluation = _evaluation(asked, make_env, found)
+    implied |= for_evaluation
     start = None
-    if asked.init_from and not checkpoint:
-        algorithm, fresh = registry.resolve(given, traits, saved)
-        algorithm.check(fresh, task)
-        actor, *others = heads = algorithm.heads(fresh, task)
-        wants_values = not actor.pop_art and any(head.name == "critic" and not head.reads_actions for head in others)
-        start = warm_start.read(asked, task, wants_values, from_python)
-        like = start.task.observations.space, start.task.actions.space
-        task = task.laid_out(task.observations.preprocessing, start.task.actions.scale, like)
-        if asked.action_scale not in (None, task.actions.scale):
-            raise UsageError(f"{start.path} has its own --action_scale. Remove that flag.")
-        task = dataclasses.replace(task, reward_offset=start.task.reward_offset)
-        warnings += filter(None, [start.description.get("assumptions")])
-        called_for = warm_start.defaults(start, fresh, heads, bool(algorithm.replay))
-        if chosen.get("normalize_observations") and called_for.get("normalize_observations") is False:
-            raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
-        saved = called_for | saved
-    notes += [] if "algo" in saved else registry.remarks(given, traits)
-    algorithm, config = registry.resolve(given, traits, saved)
-    config = _fit_rows(config, task, given)
-    algorithm.check(config, task)
-    if isinstance(config, ReplayFlags):
-        check_replay(config)
-    made = make_env.settings
-    config = dataclasses.replace(
-        config, sticky_actions=made.sticky_actions, grayscale=made.grayscale, action_scale=task.actions.scale
-    )
-    if task.reward_offset and (config.reward_shift or config.clip_rewards or config.gamma == 1):
-        task = dataclasses.replace(task, reward_offset=None)
-    task = dataclasses.replace(task, hindsight=config.her)
-    notes += [] if checkpoint else _notes_on_scales(task, given)
-    if config.network in _NETWORKS[1:] and not traits.images:
-        raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
-    if found.one_instance:
-        placement.refuse_sharing(config)
-    footprint.require_room(config, task)
+    if starts_warm:
+        usual = registry.resolve(given, traits, implied | saved)  # Its heads say which of the weights are wanted.
+        start, task, for_weights = _warm_start(asked, task, *usual, from_python)
+        _require_raw_observations(start, for_weights, saved | given)
+        implied = for_weights | implied
+
+    # Resolve the flags.
+    algorithm, config = registry.resolve(given, traits, implied | saved)
+    config = _as_built(_fit_rows(config, task, given), make_env, task)
+    task = _as_learned(task, config)
+    applying = defaults.applicable(config, traits)
+
+    # Refuse what cannot work, and say what may surprise.
+    _require_workable(algorithm, config, task, found)
     if start:
         start.require_fit(task, as_text(config.env))
-    applying = defaults.applicable(config, traits)
     if checkpoint:
         _require_same_model(checkpoint.state["identity"], identity(config, task), applying)
-    anneals = config.anneal_lr or any(getattr(config, name, 0) for name in ("prioritized", "action_noise_decay"))
-    if config.deterministic and anneals and not (config.max_steps or config.max_episodes):
-        warnings.append(
-            "with --deterministic the clock drives no schedule, so under --max_seconds alone nothing anneals. "
-            "Add --max_steps."
-        )
+    warnings += [*found.warnings, *_warnings(config, start)]
+    notes += _notes_on_objects(asked)
+    notes += [] if "algo" in implied | saved else registry.remarks(given, traits)
+    notes += [] if checkpoint else _notes_on_scales(task, given)
 
     settings = {name: value for name, value in applying.items() if name not in _NOT_SAVED and value is not None}
     return Plan(
-        algorithm,
-        config,
-        settings,
-        task,
-        traits,
-        make_env,
-        make_eval_env,
-        found.steps,
-        checkpoint,
-        start,
-        warnings,
-        notes,
-    )
+        algorithm, config, settings, task, traits, make_env, make_eval_env, found.steps, checkpoint, start,
+        warnings, notes,
+    )  # fmt: skip
 
 
-def _evaluation(asked: Config, make_env: EnvMaker, trained: Probe) -> tuple[EnvMaker, int | None]:
-    """What builds evaluation's environments, and their time limit."""
+def _read_folder(
+    given: Settings, run_dir: Path, warn: Callable[[str], None]
+) -> tuple[Settings, Resumed | None, list[str]]:
+    """The saved flags that still hold, the checkpoint, and notes on the flags that do not."""
+    options = registry.options_for({"algo": given.get("algo"), "run_dir": run_dir, "resume": True})
+    saved, checkpoint = read_run(run_dir, options, warn)
+    notes = drop_outdated(run_dir, checkpoint, saved, given, options) if checkpoint else []
+    if given.get("runtime", saved.get("runtime")) != saved.get("runtime"):
+        saved.pop("take_turns", None)
+    return saved, checkpoint, notes
+
+
+def _asked(chosen: Settings) -> Config:
+    """What is known before the task is: the common flags, without the defaults that depend on it."""
+    asked = Config(**{name: value for name, value in chosen.items() if name in OPTIONS})
+    if not asked.has_own_network and asked.network not in _NETWORKS:
+        raise UsageError(f"--network={asked.network}: choose from {', '.join(_NETWORKS)}, or give module:function.")
+    return asked
+
+
+def _task(found: Probe, asked: Config, make_env: EnvMaker, checkpoint: Resumed | None) -> Task:
+    """On a resume it has the order of parts, and the offset of rewards, that the checkpoint's weights expect."""
+    task, preprocessing = found.task, make_env.settings.preprocessing
+    scale = asked.action_scale or task.actions.scale
+    if not checkpoint:
+        return task.laid_out(preprocessing, scale)
+    saved = checkpoint.state["identity"]
+    observed = spaces.from_json(saved["observation_space"]) if "observation_space" in saved else task.observations.space
+    task = task.laid_out(preprocessing, scale, (observed, spaces.from_json(saved["actions"])))
+    offset = saved.get("reward_offset")
+    return dataclasses.replace(task, reward_offset=RewardOffset(*offset) if offset else None)
+
+
+def _traits(found: Probe, asked: Config) -> defaults.TaskTraits:
+    """How long a step takes must not shape a run that has to repeat."""
+    return dataclasses.replace(found.traits, slow=found.traits.slow and not asked.deterministic)
+
+
+def _evaluation(asked: Config, make_env: EnvMaker, trained: Probe) -> tuple[EnvMaker, Settings]:
+    """What builds evaluation's environments, and the flags that those call for."""
     if asked.eval_env is None and asked.eval_env_kwargs is None:
-        return make_env, trained.traits.time_limit
+        return make_env, {}
     flag = "eval_env" if asked.eval_env or placeholders(asked.eval_env_kwargs or {}) else "env"
     make_eval_env = EnvMaker(on_another_env(make_env.settings, asked.eval_env, asked.eval_env_kwargs), flag)
     found = _look(dataclasses.replace(asked, deterministic=False), make_eval_env, steps=0)
@@ -156,7 +147,52 @@ def _evaluation(asked: Config, make_env: EnvMaker, trained: Probe) -> tuple[EnvM
         raise UsageError(
             "evaluation and training must both be one environment, or vectors or agents of one size. Mend --eval_env."
         )
-    return make_eval_env, found.traits.time_limit
+    return make_eval_env, {"eval_max_steps": found.traits.time_limit or Config().eval_max_steps}
+
+
+def _warm_start(
+    asked: Config, task: Task, algorithm: Algorithm, usual: Config, from_python: warm_start.FromPython
+) -> tuple[SavedPolicy, Task, Settings]:
+    """The weights of --init_from, the task as they know it, and the flags that they call for."""
+    algorithm.check(usual, task)
+    actor, *others = heads = algorithm.heads(usual, task)
+    wants_values = not actor.pop_art and any(head.name == "critic" and not head.reads_actions for head in others)
+    start = warm_start.read(asked, task, wants_values, from_python)
+    like = start.task.observations.space, start.task.actions.space
+    task = task.laid_out(task.observations.preprocessing, start.task.actions.scale, like)
+    if asked.action_scale not in (None, task.actions.scale):
+        raise UsageError(f"{start.path} has its own --action_scale. Remove that flag.")
+    task = dataclasses.replace(task, reward_offset=start.task.reward_offset)
+    return start, task, warm_start.defaults(start, usual, heads, bool(algorithm.replay))
+
+
+def _require_raw_observations(start: SavedPolicy, called_for: Settings, chosen: Settings) -> None:
+    if chosen.get("normalize_observations") and called_for.get("normalize_observations") is False:
+        raise UsageError(f"{start.path} reads raw observations. Remove --normalize_observations.")
+
+
+def _as_built(config: Config, make_env: EnvMaker, task: Task) -> Config:
+    """With the flags that the environment's id and the first look have settled."""
+    made = make_env.settings
+    return dataclasses.replace(
+        config, sticky_actions=made.sticky_actions, grayscale=made.grayscale, action_scale=task.actions.scale
+    )
+
+
+def _as_learned(task: Task, config: Config) -> Task:
+    keeps_offset = not (config.reward_shift or config.clip_rewards or config.gamma == 1)
+    return dataclasses.replace(task, reward_offset=task.reward_offset if keeps_offset else None, hindsight=config.her)
+
+
+def _require_workable(algorithm: Algorithm, config: Config, task: Task, found: Probe) -> None:
+    algorithm.check(config, task)
+    if isinstance(config, ReplayFlags):
+        check_replay(config)
+    if config.network in _NETWORKS[1:] and not found.traits.images:
+        raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
+    if found.one_instance:
+        placement.refuse_sharing(config)
+    footprint.require_room(config, task)
 
 
 def _fit_rows(config: Config, task: Task, given: Settings) -> Config:
@@ -184,14 +220,23 @@ def identity(config: Config, task: Task) -> State:
     }
 
 
-def _as_saved(task: Task, saved: State) -> Task:
-    """With the order of parts, and the offset of rewards, that a checkpoint's weights expect."""
-    observed = spaces.from_json(saved["observation_space"]) if "observation_space" in saved else task.observations.space
-    task = task.laid_out(
-        task.observations.preprocessing, task.actions.scale, (observed, spaces.from_json(saved["actions"]))
-    )
-    offset = saved.get("reward_offset")
-    return dataclasses.replace(task, reward_offset=RewardOffset(*offset) if offset else None)
+def _warnings(config: Config, start: SavedPolicy | None) -> list[str]:
+    warnings = [assumed] if start and (assumed := start.description.get("assumptions")) else []
+    anneals = config.anneal_lr or any(getattr(config, name, 0) for name in ("prioritized", "action_noise_decay"))
+    if config.deterministic and anneals and not (config.max_steps or config.max_episodes):
+        warnings.append(
+            "with --deterministic the clock drives no schedule, so under --max_seconds alone nothing anneals. "
+            "Add --max_steps."
+        )
+    return warnings
+
+
+def _notes_on_objects(asked: Config) -> list[str]:
+    return [
+        f"{flag} holds Python objects ({objects}), which are not saved: pass it again to resume"
+        for flag in ("env_kwargs", "eval_env_kwargs")
+        if (objects := ", ".join(placeholders(with_placeholders(getattr(asked, flag) or {}))))
+    ]
 
 
 def _notes_on_scales(task: Task, given: Settings) -> list[str]:
