@@ -18,6 +18,7 @@ from tf_a3c.monitoring.plots import Curves
 from tf_a3c.saving import tables
 from tf_a3c.saving.run_folder import RunFolder
 from tf_a3c.saving.tables import check_tables
+from tf_a3c.training import planning
 
 STORED = ROOT / "tests" / "fixtures" / "run_v2_a3c"
 NAMES = ("episodes.csv", "eval.csv")
@@ -204,10 +205,9 @@ def test_rows_older_than_a_checkpoint_holds_are_needed_unless_given_up(tmp_path,
 
 
 def test_a_checkpoint_of_byte_sizes_misses_a_row_that_it_counted(stored):
-    state = last_state(stored)
     (stored / "episodes.csv").write_text("".join((STORED / "episodes.csv").read_text().splitlines(True)[:-2]))
     with pytest.raises(UsageError, match="lacks 2 of the rows"):
-        check_tables(stored, state["recorder"], state["store"]["ledger"])
+        planning.make_plan({"trust": True}, stored, resuming=True)
 
 
 def test_an_editor_s_stale_copy_loses_no_row_and_keeps_its_notes(tmp_path):

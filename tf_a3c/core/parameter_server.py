@@ -145,14 +145,13 @@ class ParameterServer:
         if len(state["weights"]) != self.networks.layout.size:
             raise UsageError("the networks are no longer those of the saved run. Restore them, or start a new run.")
         self.optimizer.set_state(state["optimizer"])
-        if "steering" in state:
-            self.steering.set_state(state["steering"])
-            self.change_flags({})
+        self.steering.set_state(state["steering"])
+        self.change_flags({})
         self.progress.set_state(state["ledger"])
-        self._target, self._actor_scale = state["target"], state.get("actor_scale", 1.0)
-        self._believed_reward = BelievedReward(**state.get("believed_reward", {}))
+        self._target, self._actor_scale = state["target"], state["actor_scale"]
+        self._believed_reward = BelievedReward(**state["believed_reward"])
         if self._config.eval_sample is None and not self.networks.gives_action_values:
-            self._sample = state.get("sample", False)
+            self._sample = state["sample"]
         self.start_from(state["weights"], Moments(**state["observation_moments"]), Moments(**state["return_moments"]))
 
     def _rates(self) -> np.ndarray:

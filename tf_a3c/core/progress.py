@@ -103,5 +103,4 @@ class Progress:
     def set_state(self, state: State) -> None:
         self.steps, self.episodes, self.updates = state["steps"], state["episodes"], state["updates"]
         self.total_staleness, self._clock = state["total_staleness"], (state["seconds"], None)
-        self.terminates = state.get("terminates", False)
-        self.resumes, self.restarts = state.get("resumes", 0), state.get("restarts", 0)
+        self.terminates, self.resumes, self.restarts = state["terminates"], state["resumes"], state["restarts"]

@@ -50,7 +50,7 @@ class Recorder:
         self.success_rate, self.info_means = state.get("success_rate"), state.get("info_means", {})  # Evaluation's.
         self._info_keys = config.info_keys or ()
         self._metrics = MetricsTable(folder, state.get("metrics_rows", 0))
-        marks = marks_at(state, self._progress.get_state())
+        marks = marks_at(state)
         self._tables = {name: Table(folder / name, marks.get(name), terminal.warn, self._info_keys) for name in COLUMNS}
         self._events = Events(folder / "tensorboard", self._progress.steps if state else 0, terminal.optional)
         advice = server.algorithm.staleness_advice(config)

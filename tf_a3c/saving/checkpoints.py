@@ -1,7 +1,7 @@
 """Checkpoints: `checkpoints/<steps>.npz`, a zip of plain arrays and one JSON tree that names them.
 
 The zip's checksums reveal damage, and nothing in it is pickled. The rows of replay buffers are in files of their
-own, which a checkpoint lists (replay_files.py). Format 1 held them itself.
+own, which a checkpoint lists (replay_files.py). Format 1 held them itself (upgrading.py).
 """
 
 import contextlib
@@ -89,9 +89,7 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> tuple[Path, State]
 
 def replays(folder: Path, state: State, workers: int, rings: int) -> list[ReplayFiles]:
     """Each worker's saved rows. `state` is a checkpoint's, or empty."""
-    saved = state.get("replays")
-    if saved is None:
-        saved = [it.get("worker", it).get("replay") or {} for it in state.get("schedule", {}).get("workers", ())]
+    saved = state.get("replays", ())
     return [ReplayFiles(folder, rings, saved[index] if index < len(saved) else {}) for index in range(workers)]
 
 

@@ -14,6 +14,7 @@ from tf_a3c.config.values import as_text
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.records import State
 from tf_a3c.saving import atomic, checkpoints, metrics_table, run_folder, saved_policy, tables
+from tf_a3c.saving.upgrading import upgrade
 
 # A score says nothing about a task in which one of these differs.
 _SCORING = (
@@ -48,9 +49,8 @@ def read_run(run_dir: Path, options: Options, warn: Callable[[str], None]) -> tu
             f"--init_from={run_dir} and another --run_dir."
         )
     path, state = latest
-    tables.check_tables(run_dir, state["recorder"], state["store"]["ledger"])
-    if not all(state["schedule"].get("workers", ())):
-        _fill_in_workers(path, state, warn)
+    upgrade(path, state, warn)
+    tables.check_tables(run_dir, state["recorder"])
     if not state["schedule"].get("exact", True):
         warn(f"{path} was saved while a step or a callback was under way, so this resume is not exact.")
     return saved, Resumed(path, state, state.get("scoring") or scoring(saved))
@@ -128,18 +128,3 @@ def set_attempt_aside(run_dir: Path) -> Path | None:
 def _numbered(path: Path) -> Path:
     names = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
     return next(name for name in names if not name.exists())
-
-
-def _fill_in_workers(path: Path, state: State, warn: Callable[[str], None]) -> None:
-    """Format 1 has nothing of a worker that was in mid-step, and names the last checkpoint that has."""
-    workers = state["schedule"]["workers"]
-    absent = ", ".join(str(index) for index, saved in enumerate(workers) if not saved)
-    lack = f"{path} lacks the state of worker {absent}, and any replay buffer in it"
-    try:
-        whole = path.with_name(state["whole"])
-        earlier = checkpoints.load(whole)["schedule"]["workers"]
-        state["schedule"]["workers"] = [now or before for now, before in zip(workers, earlier, strict=True)]
-    except Exception:  # There was none, or it is gone or damaged.
-        warn(f"{lack}. That starts afresh.")
-    else:
-        warn(f"{lack}. That comes from {whole}.")

@@ -12,7 +12,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -44,7 +44,6 @@ class Mark(NamedTuple):
 class TablesState(TypedDict, total=False):
     marks: dict[str, Mark]
     metrics_rows: int
-    sizes: dict[str, int]  # In bytes: all that the first checkpoints held.
 
 
 class _Row(NamedTuple):
@@ -65,22 +64,14 @@ def info_columns(path: Path, info_keys: Sequence[str]) -> list[str]:
     return [f"mean_{key}" if path.name == "eval.csv" else key for key in info_keys]
 
 
-def marks_at(state: TablesState, progress: Mapping[str, float]) -> dict[str, Mark]:
-    """Where a checkpoint's tables ended. Bytes mean nothing once a table is saved again, so older ones go by counts."""
-    if "marks" in state:
-        return {name: Mark(*mark) for name, mark in state["marks"].items()}
-    if "sizes" not in state:
-        return {}
-    evaluated = state["sizes"]["eval.csv"] > len(_line(COLUMNS["eval.csv"]))
-    return {
-        "episodes.csv": Mark(int(progress.get("episodes", 0)), (), progress.get("episodes", math.inf)),
-        "eval.csv": Mark(int(evaluated), (), progress.get("steps", math.inf)),
-    }
+def marks_at(state: TablesState) -> dict[str, Mark]:
+    """Where a checkpoint's tables ended. A new run has none."""
+    return {name: Mark(*mark) for name, mark in state.get("marks", {}).items()}
 
 
-def check_tables(folder: Path, recorder_state: TablesState, ledger_state: Mapping[str, float] | None = None) -> None:
+def check_tables(folder: Path, recorder_state: TablesState) -> None:
     """Refuses a resume whose record could not continue whole. It writes nothing."""
-    for name, mark in marks_at(recorder_state, ledger_state or {}).items():
+    for name, mark in marks_at(recorder_state).items():
         lost = mark.rows - len(_mend(folder / name, mark).lines)
         if lost > 0 and not (folder / ALLOW_GAPS).exists():
             raise UsageError(

@@ -120,9 +120,9 @@ def _task(found: Probe, asked: Config, make_env: EnvMaker, checkpoint: Resumed |
     if not checkpoint:
         return task.laid_out(preprocessing, scale)
     saved = checkpoint.state["identity"]
-    observed = spaces.from_json(saved["observation_space"]) if "observation_space" in saved else task.observations.space
+    observed = spaces.from_json(saved["observation_space"]) if saved["observation_space"] else task.observations.space
     task = task.laid_out(preprocessing, scale, (observed, spaces.from_json(saved["actions"])))
-    offset = saved.get("reward_offset")
+    offset = saved["reward_offset"]
     return dataclasses.replace(task, reward_offset=RewardOffset(*offset) if offset else None)
 
 
@@ -267,14 +267,13 @@ def _require_same_model(saved: State, now: State, applying: Settings) -> None:
                 f"--{name}={now['flags'][name]} would change the saved weights' shape or meaning. "
                 f"Keep --{name}={value}, or start a new run."
             )
-    for name, value in ({"her": False} | saved["replay"] if saved["replay"] else {}).items():
+    for name, value in (saved["replay"] or {}).items():
         if now["replay"] and now["replay"][name] != value:
             raise UsageError(
                 f"the saved replay buffer needs --{name}={as_text(value)}. Keep that, or drop it with --nosave_replay."
             )
-    was, are = (
-        [path for path, _ in spaces.leaves(spaces.from_json(it["observation_space"]))] for it in (now | saved, now)
-    )
+    observed = saved["observation_space"] or now["observation_space"], now["observation_space"]
+    was, are = ([path for path, _ in spaces.leaves(spaces.from_json(it))] for it in observed)
     renamed = len(was) > 1 and len(are) > 1 and was != are
     for what in ("observations", "actions"):
         if saved[what] != now[what] or (what == "observations" and renamed):
