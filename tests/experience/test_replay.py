@@ -67,6 +67,50 @@ def test_samples_are_those_of_a_plain_list_however_the_rings_wrap(n_step, stack,
         np.testing.assert_array_equal(then, last)
 
 
+class Remembering(Constant):
+    """Its recurrent state is the numbers of the last two pictures."""
+
+    recurrent_size = 2
+
+    def act(self, observations, masks, recurrent_state):
+        following = np.stack([recurrent_state[:, 1], observations[:, -1, 0, 0]], axis=1)
+        return super().act(observations, masks, following)
+
+
+@given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 14), st.integers(2, 5), st.booleans())
+def test_windows_are_those_of_a_plain_list_however_the_rings_wrap(n_step, stack, rollouts, window, prioritized):
+    flags = {"frame_size": 16, "frame_stack": stack, "envs_per_worker": 2, "t_max": 4, "network": "mlp"}
+    flags |= {"lstm": True, "lstm_size": 1, "lstm_window": window, "prioritized": prioritized}
+    the_plan = plan(Numbered, algo="dqn", replay_size=40, n_step=n_step, **flags)
+    buffer = ReplayBuffer(the_plan.config, the_plan.task, np.random.default_rng(0))
+    collector, pictures, cuts = collector_for(the_plan, Remembering()), [[], []], set()
+    histories = {}  # For each picture's number: its episode so far.
+    for _ in range(rollouts):
+        buffer.add(rollout := collector.collect(SNAPSHOT)[0])
+        for t, b in np.ndindex(4, 2):
+            seen, then = rollout.observations[t, b], rollout.next_observations[t, b]
+            if rollout.starts[t, b]:
+                histories[number_of(seen)] = [seen]
+                pictures[b].append(number_of(seen))
+            histories[number_of(then)] = [*histories[number_of(seen)], then]
+            pictures[b].append(number_of(then))
+            cuts |= {number_of(then)} if rollout.truncated[t, b] else set()
+    whole = {number for ring in pictures for number in (ring[stack - 21 :] if len(ring) > 20 else ring)}
+
+    _, batch = buffer.sample(size=200)
+    for side, windows in enumerate([batch.observations, batch.next_observations]):
+        for seen, state, length in zip(windows, batch.first_states[:, side], batch.lengths[:, side], strict=True):
+            *before, last = histories[number_of(seen[length - 1])]
+            before = before[:-1] if number_of(last) in cuts else before
+            expected = [*[it for it in before if number_of(it) in whole][1 - window :], last]
+            np.testing.assert_array_equal(seen[:length], expected)
+            assert state.tolist() == [0, 0, *map(number_of, before[: len(before) + 1 - length])][-2:]
+
+
+def number_of(stack):
+    return int(stack[-1, 0, 0])
+
+
 @pytest.mark.parametrize("name", ["nstep_fixed_n3", "nstep_fixed_n7"])
 def test_n_step_vectors(vectors, name):
     inputs, found = vectors[name]["inputs"], []

@@ -1,4 +1,4 @@
-"""DQN (Mnih et al. 2015), with double Q, dueling heads, NoisyNet, n-step targets and prioritized replay.
+"""DQN (Mnih et al. 2015), with double Q, dueling heads, NoisyNet, n-step targets, priorities and an LSTM.
 
 Departure: with several workers, each has its own share of the replay buffer.
 """
@@ -14,13 +14,13 @@ from tf_a3c.core.algorithm import Learned
 from tf_a3c.core.batches import transitions_spec
 from tf_a3c.core.worker import Worker
 from tf_a3c.experience.replay import ReplayBuffer, Transitions
-from tf_a3c.experience.replay_flags import PrioritizedFlags, replay_defaults
+from tf_a3c.experience.replay_flags import PrioritizedFlags, SequenceFlags, replay_defaults
 from tf_a3c.models.backend import tf
 from tf_a3c.models.local_networks import LocalNetworks
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(NoisyFlags, PrioritizedFlags, q_learning.MaxQFlags):
+class Flags(SequenceFlags, NoisyFlags, PrioritizedFlags, q_learning.MaxQFlags):
     pass
 
 
@@ -38,11 +38,11 @@ def step(worker: Worker[Flags, Transitions]) -> None:
 
 def gradient(flags: Flags, local: LocalNetworks, batch: Transitions) -> Learned:
     noise, target_noise = tf.unstack(batch.noise)
-    best = q_learning.best_next_value(flags, local, batch.next_observations, batch.next_masks, noise, target_noise)
+    best = q_learning.best_next_value(flags, local, batch, noise, target_noise)
     targets = batch.rewards + batch.discounts * best  # [N]
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        features = local.see(batch.observations, training=True)
+        features = local.recall(batch, training=True)
         values = q_learning.value_of(local.action_values(features, noise), batch.actions[:, 0])
         errors = (targets - values) / local.return_std
         loss = local.total(batch.weights * q_learning.huber(errors, flags.huber_delta))

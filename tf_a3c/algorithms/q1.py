@@ -8,7 +8,7 @@ from tf_a3c.models.local_networks import LocalNetworks
 
 def gradient(flags: q_learning.MaxQFlags, local: LocalNetworks, rollout: Rollout) -> Learned:
     """y = r + γ·max Q(s′, ·; θ⁻), for each step."""
-    next_values = q_learning.best_next_value(flags, local, rollout.next_observations, rollout.next_masks)
+    next_values = q_learning.best_next_value(flags, local, rollout)
     return async_q.learn(flags, local, rollout, next_values, lambda_=0.0)
 
 

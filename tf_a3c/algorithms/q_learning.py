@@ -14,6 +14,8 @@ from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.collector import Behaviour
 from tf_a3c.experience.exploration import EpsilonGreedy
+from tf_a3c.experience.records import Rollout
+from tf_a3c.experience.replay import Transitions
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.heads import Head
 from tf_a3c.models.local_networks import LocalNetworks
@@ -64,13 +66,13 @@ def huber(errors: Tensor, delta: float) -> Tensor:
 
 
 def best_next_value(
-    flags: MaxQFlags, local: LocalNetworks, observations: Tensor, masks: Tensor,
+    flags: MaxQFlags, local: LocalNetworks, batch: Rollout | Transitions,
     noise: Tensor | None = None, target_noise: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """max Q(s′, ·; θ⁻), or with --double_q the value there of θ's choice."""
-    next_q = local.target.action_values(local.target.see(observations), target_noise)
-    selector = local.action_values(local.see(observations), noise) if flags.double_q else next_q
-    return greedy_value(next_q, selector, masks)
+    next_q = local.target.action_values(local.target.recall(batch, following=True), target_noise)
+    selector = local.action_values(local.recall(batch, following=True), noise) if flags.double_q else next_q
+    return greedy_value(next_q, selector, batch.next_masks)
 
 
 def heads(flags: QFlags, task: Task) -> list[Head]:

@@ -2,7 +2,7 @@
 
 Departures: the critics are layer-normalised, so that several updates a step do not inflate them; a target sums
 --n_step rewards, with the entropy of only the state that it bootstraps from; α is learned in units of the
-rewards' spread; on images only the critics train the shared convolutions.
+rewards' spread; only the critics train any shared convolutions or LSTM.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from tf_a3c.core.batches import transitions_spec
 from tf_a3c.core.worker import Worker
 from tf_a3c.envs.task import Task
 from tf_a3c.experience.replay import ReplayBuffer
-from tf_a3c.experience.replay_flags import ReplayFlags, replay_defaults
+from tf_a3c.experience.replay_flags import SequenceFlags, replay_defaults
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.choosing import spread_for
 from tf_a3c.models.distributions import squashed_sample
@@ -38,7 +38,7 @@ _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(ReplayFlags, PolyakFlags, CriticFlags):
+class Flags(SequenceFlags, PolyakFlags, CriticFlags):
     initial_temperature: float = option(0.2, real(0, above=True), "The first α, in units of the rewards' spread.")
     temperature_lr: float = option(1e-3, real(0, above=True), "Learning rate of log α.", steerable=True)
     target_entropy: float = option(
@@ -65,6 +65,8 @@ class Batch(NamedTuple):
     rewards: Tensor  # [N], over up to n steps
     discounts: Tensor  # [N]
     next_observations: Tensor  # [N, ...]
+    first_states: Tensor  # These two are for an LSTM, as in `Transitions`.
+    lengths: Tensor
     noise: Tensor  # [N, 2, dims]: ε for the action here, and for the next. Drawn by the worker, so that runs repeat.
     reward_spread: Tensor  # [N], all equal
 
@@ -91,8 +93,10 @@ def learn(worker: Worker[Flags, Batch], updates_per_step: float, leave: int = 0)
     size = updates * worker.flags.batch_size
     _, drawn = worker.replay.sample(size=size)
     noise = worker.rng.standard_normal((size, 2, drawn.actions.shape[1]), np.float32)
-    batch = Batch(*drawn[:5], noise, np.full(size, reward_spread(drawn.rewards, worker.flags.n_step), np.float32))
-    worker.update(batch, np.arange(size).reshape(updates, -1))
+    spread = np.full(size, reward_spread(drawn.rewards, worker.flags.n_step), np.float32)
+    worker.update(
+        Batch(*drawn[:5], drawn.first_states, drawn.lengths, noise, spread), np.arange(size).reshape(updates, -1)
+    )
     return True
 
 
@@ -108,14 +112,14 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
     # Until a reward is seen the spread is 0, and only the values' own scale can give entropy a weight.
     alpha = tf.exp(log_alpha) * tf.maximum(batch.reward_spread[0], SMALLEST_SPREAD * std)
 
-    next_features = local.see(batch.next_observations)
+    next_features = local.recall(batch, following=True)
     next_actions, next_log_probs = squashed_sample(actions, local.actor(next_features), batch.noise[:, 1])
-    next_values = smaller_q(local.target, local.target.see(batch.next_observations), next_actions)
+    next_values = smaller_q(local.target, local.target.recall(batch, following=True), next_actions)
     targets = batch.rewards + batch.discounts * (next_values - alpha * next_log_probs)  # [N]
 
     with tf.GradientTape() as tape:
         tape.watch(local.weights)
-        features = local.see(batch.observations, training=True)  # [N, F]
+        features = local.recall(batch, training=True)  # [N, F]
         values = tf.stack([local.value(features, batch.actions, critic) for critic in CRITICS])  # [2, N]
         value_loss = local.total(tf.square((targets - values) / std))  # J_Q, equation 5
 
@@ -151,7 +155,7 @@ def heads(flags: Flags, task: Task) -> list[Head]:
 
 def batch_spec(flags: Flags, networks: Networks) -> Batch:
     blank = transitions_spec(flags, networks, flags.updates_a_call)
-    return Batch(*blank[:5], np.stack([blank.actions] * 2, axis=1), blank.rewards)
+    return Batch(*blank[:5], blank.first_states, blank.lengths, np.stack([blank.actions] * 2, axis=1), blank.rewards)
 
 
 def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:

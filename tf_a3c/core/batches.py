@@ -28,7 +28,10 @@ def rollout_spec(flags: Config, networks: Networks) -> Rollout:
 
 def transitions_spec(flags: ReplayFlags, networks: Networks, batches: int = 1) -> Transitions:
     task, size = networks.task, batches * flags.batch_size
-    observations = np.zeros((size, *task.observations.shape), task.observations.dtype)
+    observations = np.zeros(
+        (size, *[flags.lstm_window] * flags.lstm, *task.observations.shape), task.observations.dtype
+    )
     actions, numbers = np.zeros((size, task.actions.width), np.float32), np.zeros(size, np.float32)
     masks, noise = np.ones((size, task.actions.num_logits), bool), np.zeros((2, networks.noise_size), np.float32)
-    return Transitions(observations, actions, numbers, numbers, observations, masks, numbers, noise)
+    recalled = [np.zeros((size, 2, networks.recurrent_size), np.float32), np.ones((size, 2), np.int32)] * flags.lstm
+    return Transitions(observations, actions, numbers, numbers, observations, masks, numbers, noise, *recalled)

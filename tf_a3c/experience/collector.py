@@ -169,10 +169,11 @@ class Collector:
         step = functools.partial(envs.call, groups.step) if self._task.grouping else envs.step
         rows: list[tuple[object, ...]] = []
         live: list[np.ndarray] = []
-        first_state = self._recurrent_state.copy()
-        for _ in range(self._config.t_max):
+        states = np.empty((self._config.t_max, *self._recurrent_state.shape), np.float32)
+        for t in range(self._config.t_max):
             if self._is_cut_short(report):
                 return None
+            states[t] = self._recurrent_state
             observations, masks, ages = self._observations, self._masks, self._lengths.copy()
             actions, outputs, self._recurrent_state = self._policy.act(
                 observations, masks if self._masked else None, self._recurrent_state
@@ -200,11 +201,11 @@ class Collector:
                 self._stand(onward.standing)
             elif any(steps.terminated) or any(steps.truncated):
                 self._end_episodes(steps, report, cut)
-        rollout = self._assemble(rows, first_state, report, np.array(live) if live else ALL_LIVE)
+        rollout = self._assemble(rows, states, report, np.array(live) if live else ALL_LIVE)
         return _with_idle_rows(rollout) if live else rollout
 
     def _assemble(
-        self, rows: list[tuple[object, ...]], recurrent_state: np.ndarray, report: Report, live: np.ndarray
+        self, rows: list[tuple[object, ...]], states: np.ndarray, report: Report, live: np.ndarray
     ) -> Rollout:
         config = self._config
         (observations, masks, actions, outputs, ages, next_observations,
@@ -225,7 +226,8 @@ class Collector:
         report.terminated = bool(terminated.any())
         return Rollout(
             observations, masks, actions, outputs, rewards, np.float32(self._gamma) * ~terminated, terminated,
-            truncated, next_observations, next_masks, ages == 0, recurrent_state, self._policy.noise, live=live,
+            truncated, next_observations, next_masks, ages == 0, states[0], self._policy.noise, live=live,
+            recurrent_states=states,
         )  # fmt: skip
 
     def _learning_rewards(

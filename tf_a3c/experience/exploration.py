@@ -23,11 +23,9 @@ def randomise(
 class EpsilonGreedy:
     """ε falls linearly from 1 to `final` over the first `steps` steps of the whole run."""
 
-    recurrent_size = 0
-
     def __init__(self, greedy: Behaviour, final: float, steps: int, rng: np.random.Generator) -> None:
         self._greedy, self._final, self._steps, self._rng = greedy, final, steps, rng
-        self.noise = greedy.noise
+        self.recurrent_size, self.noise = greedy.recurrent_size, greedy.noise
 
     def sync(self, snapshot: Snapshot) -> None:
         self._greedy.sync(snapshot)

@@ -48,6 +48,7 @@ class Rollout(NamedTuple):
     noise: np.ndarray  # [noisy weights], NoisyNet's one sample for this rollout
     next_actions: np.ndarray = np.zeros(0)  # [T, B, 1]; only SARSA fills it in
     live: np.ndarray = ALL_LIVE  # [T, B]; false where a row was idle. Empty unless the environment has such rows.
+    recurrent_states: np.ndarray = np.zeros(0)  # [T, B, 2 × LSTM units], before each row. For replay, not for a loss.
 
 
 class EndedEpisode(NamedTuple):

@@ -3,6 +3,9 @@
 Each environment has a ring of rows. A row is a reset or a step, and holds the one frame that it produced
 (a vector is a stack of one), so a frame is stored once. A row's age, the steps since its reset, tells
 where its stack begins and whether the next row belongs to the same episode.
+
+For an LSTM, each observation comes as a window that ends with it, and that is read from the recurrent state that
+acted at its start: the stored state of R2D2 (Kapturowski et al. 2019).
 """
 
 import contextlib
@@ -26,7 +29,7 @@ _STUCK_SECONDS = 2.0
 
 
 class Transitions(NamedTuple):
-    observations: np.ndarray  # [N, ...]
+    observations: np.ndarray  # [N, ...], or with an LSTM windows [N, W, ...], padded at the end
     actions: np.ndarray  # [N, width]
     rewards: np.ndarray  # [N], discounted over up to n steps
     discounts: np.ndarray  # [N], γ to the power of those steps, or 0 if they terminated
@@ -34,6 +37,8 @@ class Transitions(NamedTuple):
     next_masks: np.ndarray  # [N, logits]
     weights: np.ndarray  # [N], importance weights
     noise: np.ndarray  # [2, noisy weights], for the online and the target network
+    first_states: np.ndarray = np.zeros(0)  # [N, 2, 2 × LSTM units], before the window here, and before the next
+    lengths: np.ndarray = np.zeros(0)  # [N, 2], of those windows without their padding
 
 
 class Rows(NamedTuple):
@@ -78,6 +83,9 @@ def _columns(config: ReplayFlags, task: Task) -> dict[str, tuple[tuple[int, ...]
     if (pixels := _pixels(observations)).any():
         columns["frames"] = (int((~pixels).sum()),), observations.dtype
         columns["pixels"] = (int(pixels.sum()),), np.uint8
+    if config.lstm:
+        columns["states"] = (2 * config.lstm_size,), np.float32  # Before the observation that the step began with.
+        columns["truncated"] = (), bool
     if config.her and (found := goals.find(observations)):
         columns["goals"] = (HINDSIGHT_GOALS, found.desired.stop - found.desired.start), observations.dtype
         columns["goal_rewards"] = (HINDSIGHT_GOALS,), np.float32
@@ -150,6 +158,9 @@ class ReplayBuffer:
                 row = touched[-2]
                 data["actions"][row], data["masks"][row] = rollout.actions[t, b], rollout.next_masks[t, b]
                 data["rewards"][row], data["terminated"][row] = rollout.rewards[t, b], rollout.terminated[t, b]
+                if self._config.lstm:
+                    data["states"][row] = rollout.recurrent_states[t, b]
+                    data["truncated"][row] = rollout.truncated[t, b]
                 self._stepped(row, ended := rollout.terminated[t, b] or rollout.truncated[t, b])
                 if ended and self._config.her:
                     self._rewritten[b] = self._written[b]
@@ -253,9 +264,26 @@ class ReplayBuffer:
 
     def _transitions(self, rows: np.ndarray, weights: np.ndarray) -> Transitions:
         rewards, discounts, last = self._look_ahead(rows)
-        before, after = self._observations(self._moved(rows, -1)), self._observations(last)
         actions, masks, no_noise = self._data["actions"][rows], self._data["masks"][last], np.zeros((2, 0), np.float32)
-        return Transitions(before, actions, rewards, discounts, after, masks, weights, no_noise)
+        if self._config.lstm:
+            # A time limit's last observation replaces the one before it, since a longer history is never trained.
+            ends = np.stack([self._moved(rows, -1), last], axis=1)  # [N, 2]
+            windows, *recalled = self._windows(ends, self._data["truncated"][ends] * np.array([0, 1]))
+            before, after = windows[:, 0], windows[:, 1]
+        else:
+            before, after, recalled = self._observations(self._moved(rows, -1)), self._observations(last), []
+        return Transitions(before, actions, rewards, discounts, after, masks, weights, no_noise, *recalled)
+
+    def _windows(self, ends: np.ndarray, skipped: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Up to each row, less `skipped` rows before it: observations [N, 2, W, ...], first states and lengths."""
+        places, joins = np.arange(self._config.lstm_window), self._moved(ends, -skipped)
+        # A row that can be drawn follows a whole observation of its own episode.
+        follows = self._data["drawable"][self._moved(joins[..., None], -places[:-1])]  # [N, 2, W − 1]
+        back = np.logical_and.accumulate(follows, axis=-1).sum(axis=-1, dtype=np.int32)
+        first = self._moved(joins, -back)
+        rows = np.where(places < back[..., None], self._moved(first[..., None], places), ends[..., None])
+        seen = self._observations(rows.ravel())
+        return seen.reshape(*rows.shape, *seen.shape[1:]), self._data["states"][self._moved(first, 1)], back + 1
 
     def _moved(self, rows: np.ndarray | int, by: np.ndarray | int) -> np.ndarray:
         """Rows further round their own ring."""

@@ -4,11 +4,12 @@ import dataclasses
 
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import Needs, Settings, option
-from tf_a3c.config.settings import FRACTION, BatchFlags
+from tf_a3c.config.settings import FRACTION, BatchFlags, RecurrentFlags
 from tf_a3c.config.values import choice, count, real, switch
 from tf_a3c.errors import UsageError
 
 _GOALS = Needs("environments with achieved_goal, desired_goal and compute_reward", lambda flags, traits: traits.goals)
+_LSTM = Needs("--lstm", lambda flags, traits: flags.lstm)
 _PRIORITIZED = Needs("--prioritized", lambda flags, traits: flags.prioritized)
 
 
@@ -22,7 +23,12 @@ class ReplayFlags(BatchFlags):
     warmup_steps: int = option(1000, count(0), "Steps before the first update.")
     n_step: int = option(3, count(1, 100), "Rewards in each target before it bootstraps.")
     save_replay: bool = option(True, switch, "Keep the replay buffer in checkpoints.")
-    prioritized, priority_kind = False, "proportional"
+    prioritized, priority_kind, lstm_window = False, "proportional", 16
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceFlags(ReplayFlags, RecurrentFlags):
+    lstm_window: int = option(16, count(2, 1000), "Observations replayed for each step: how far back it learns.", _LSTM)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +43,8 @@ def replay_defaults(flags: ReplayFlags, traits: TaskTraits) -> Settings:
     values: Settings = {"workers": 1, "envs_per_worker": 1}
     if flags.prioritized and flags.priority_kind == "rank":
         values.update(priority_alpha=0.7, priority_beta=0.5)
+    if flags.lstm:  # Each is a whole window.
+        values.update(batch_size=32)
     if flags.her:
         values.update(n_step=1, gamma=round(min(max(1 - 3 / (traits.time_limit or 1), 0.95), 0.99), 4))
     if traits.images:
@@ -50,6 +58,8 @@ def check_replay(flags: ReplayFlags) -> None:
         raise UsageError(
             "with --her the steps that follow aimed at another goal, so they cannot count. Use --n_step=1."
         )
+    if flags.her and flags.lstm:
+        raise UsageError("--her changes a step's goal, but the LSTM's stored state recalls the old one. Remove one.")
     smallest = 2 * (flags.frame_stack + flags.n_step + 1) * flags.workers * flags.envs_per_worker
     if flags.replay_size < smallest:
         raise UsageError(f"--replay_size is shared by every environment. Raise it to at least {smallest:,}.")

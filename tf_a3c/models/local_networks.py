@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import UNSCALED
@@ -45,6 +46,15 @@ class LocalNetworks:
             self.see(rollout.observations, training=True), rollout.starts, rollout.recurrent_state
         )
         return features, tf.stop_gradient(self.next_features(rollout, features, states))
+
+    def recall(self, batch: Any, following: bool = False, training: bool = False) -> Tensor:
+        """The features [N, F] of replayed observations, or of the `following` ones. An LSTM reads their windows."""
+        seen = self.see(batch.next_observations if following else batch.observations, training)
+        if not self._networks.lstm:
+            return seen
+        seen, side = tf.transpose(seen, (1, 0, 2)), int(following)  # [W, N, F]
+        features, _ = self.recur(seen, tf.zeros(seen.shape[:2]), batch.first_states[:, side])
+        return tf.reduce_sum(features * tf.one_hot(batch.lengths[:, side] - 1, seen.shape[0], axis=0)[..., None], 0)
 
     def recur(self, seen: Tensor, starts: Tensor, first_state: Tensor) -> tuple[Tensor, Tensor]:
         """Through any LSTM: [T, B, F], [T, B] and [B, 2H] -> the features, and the state after each step."""

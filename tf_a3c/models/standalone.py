@@ -65,10 +65,10 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> keras.Model:
     trunk = _copy(networks.trunk, weights["trunk"], weights.get(STATE, [])) if networks.trunk else None
     scaling = snapshot.observation_scaling, networks.observation_clip
     (observation, *previous), x, state = _features(task.observations, *scaling, trunk, weights["memory"])
-    inputs = [observation, *previous] if previous else observation
+    inputs = [observation, *previous]
     if networks.heads[head].reads_actions:
         action = keras.Input((task.actions.continuous_dims,), name="tf_a3c_action")
-        inputs, x = [inputs, action], keras.layers.Concatenate()([x, _in_half_ranges(networks, action)])
+        inputs, x = [*inputs, action], keras.layers.Concatenate()([x, _in_half_ranges(networks, action)])
     outputs = _copy(networks.models[head], weights[head])(x)
     if networks.dueling:
         outputs = _duel(outputs, _copy(networks.critic, weights["critic"])(x))
@@ -79,7 +79,9 @@ def _model(networks: Networks, snapshot: Snapshot, head: str) -> keras.Model:
     else:
         units = action_layers.greedy(task.actions, outputs) if task.actions.boxes else None
         outputs = action_layers.actions(task, observation, outputs, units)
-    return keras.Model(inputs, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}")
+    return keras.Model(
+        inputs if inputs[1:] else observation, [outputs, *state] if state else outputs, name=f"tf_a3c_{head}"
+    )
 
 
 def _features(

@@ -73,5 +73,6 @@ def _parts(config: Config, task: Task) -> dict[str, float]:
     }
     if isinstance(config, ReplayFlags):
         parts[f"--replay_size={config.replay_size}"] = replay.bytes_needed(config, task)
-        parts[f"--batch_size={config.batch_size}"] = a_step * config.batch_size * config.workers
+        window, times = (config.lstm_window, " × --lstm_window") if config.lstm else (1, "")
+        parts[f"--batch_size={config.batch_size}{times}"] = a_step * config.batch_size * window * config.workers
     return parts
