@@ -1,6 +1,7 @@
 """`sac` and `dqn` with an LSTM, in episodes that are much longer than the replayed window."""
 
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from gymnasium import spaces
 import tf_a3c
 from tests import toys
 from tests.algorithms.test_short_episodes import Cut
-from tests.helpers import collector_for, last_weights, load_keras, mean_return, plan, random_snapshot
+from tests.helpers import ROOT, collector_for, last_weights, load_keras, mean_return, plan, random_snapshot
 from tf_a3c import export, play
 from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.models.acting import ActorFactory
@@ -62,7 +63,7 @@ def learn(train):
 
 
 @pytest.mark.parametrize("algo", ENVS)
-def test_with_an_lstm_it_recalls_and_so_do_its_exports(learn, algo, tmp_path):
+def test_with_an_lstm_it_recalls_and_so_do_its_exports(learn, algo):
     run_dir = learn(algo, max_steps=3000, **MEMORY)
     policy, actor = tf_a3c.load_policy(run_dir), load_keras(run_dir)
     assert mean_return(policy, ENVS[algo](), 20) > 29
@@ -76,7 +77,6 @@ def test_with_an_lstm_it_recalls_and_so_do_its_exports(learn, algo, tmp_path):
             outputs = load_keras(run_dir, "critic")([seen[None], *state, action[None]])[0]
         assert value == pytest.approx(float(outputs[0, action if algo == "dqn" else 0]), abs=1e-3)
         state = following
-    assert export.main([f"--run_dir={run_dir}", f"--out={tmp_path / 'actor.keras'}"]) == 0
     assert play.main([f"--run_dir={run_dir}", f"--env={__name__}:{ENVS[algo].__name__}", "--json"]) == 0
 
 
@@ -112,3 +112,18 @@ def test_a_resume_in_mid_episode_equals_a_straight_run(learn, algo, flags):
     straight, stopped = run(max_steps=400), run(max_steps=250)
     tf_a3c.train(ENVS[algo], run_dir=stopped, resume=True, max_steps=400)
     np.testing.assert_array_equal(last_weights(stopped), last_weights(straight))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algo", ENVS)
+def test_other_formats_agree_with_the_policy(learn, algo, tmp_path):
+    """`export` compares what it has written with the policy, over an episode."""
+    run_dir = learn(algo, max_steps=50, **MEMORY)
+    for name, *flags in (["a.keras"], ["a.tflite"], ["old.h5", "--format=keras2"]):
+        assert export.main([f"--run_dir={run_dir}", f"--out={tmp_path / name}", *flags]) == 0
+
+
+def test_a_stored_run_cannot_gain_an_lstm(tmp_path):
+    run_dir = shutil.copytree(ROOT / "tests" / "fixtures" / "run_v4_dqn_replay_files", tmp_path / "run")
+    with pytest.raises(tf_a3c.UsageError, match="Keep --lstm=false"):
+        tf_a3c.train(run_dir=run_dir, resume=True, trust=True, lstm=True)
