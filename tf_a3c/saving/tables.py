@@ -12,7 +12,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -44,7 +44,6 @@ class Mark(NamedTuple):
 class TablesState(TypedDict, total=False):
     marks: dict[str, Mark]
     metrics_rows: int
-    sizes: dict[str, int]  # In bytes: all that the first checkpoints held, and all that their readers use.
 
 
 class _Row(NamedTuple):
@@ -65,22 +64,14 @@ def info_columns(path: Path, info_keys: Sequence[str]) -> list[str]:
     return [f"mean_{key}" if path.name == "eval.csv" else key for key in info_keys]
 
 
-def marks_at(state: TablesState, progress: Mapping[str, float]) -> dict[str, Mark]:
-    """Where a checkpoint's tables ended. Bytes mean nothing once a table is saved again, so older ones go by counts."""
-    if "marks" in state:
-        return {name: Mark(*mark) for name, mark in state["marks"].items()}
-    if "sizes" not in state:
-        return {}
-    evaluated = state["sizes"]["eval.csv"] > len(_line(COLUMNS["eval.csv"]))
-    return {
-        "episodes.csv": Mark(int(progress.get("episodes", 0)), (), progress.get("episodes", math.inf)),
-        "eval.csv": Mark(int(evaluated), (), progress.get("steps", math.inf)),
-    }
+def marks_at(state: TablesState) -> dict[str, Mark]:
+    """Where a checkpoint's tables ended. A new run has none."""
+    return {name: Mark(*mark) for name, mark in state.get("marks", {}).items()}
 
 
-def check_tables(folder: Path, recorder_state: TablesState, ledger_state: Mapping[str, float] | None = None) -> None:
+def check_tables(folder: Path, recorder_state: TablesState) -> None:
     """Refuses a resume whose record could not continue whole. It writes nothing."""
-    for name, mark in marks_at(recorder_state, ledger_state or {}).items():
+    for name, mark in marks_at(recorder_state).items():
         lost = mark.rows - len(_mend(folder / name, mark).lines)
         if lost > 0 and not (folder / ALLOW_GAPS).exists():
             raise UsageError(
@@ -102,7 +93,7 @@ class Table:
         self._latest, self._unwritten = list(latest), 0
         if list(earlier_keys) != list(info_keys):
             self._latest = [_with_keys(line, earlier_keys, info_keys) for line in latest]
-        self._header, self._padding, self.size = b"", "", -1  # Of the file as it was left.
+        self._header, self._padding, self._size = b"", "", -1  # Of the file as it was left.
         self._refused = False
         if not mark:
             path.unlink(missing_ok=True)
@@ -142,7 +133,7 @@ class Table:
         """Network drives change a file's time and inode by themselves, so its size and header are what tell."""
         try:
             with self._path.open("r+b") as file:
-                if file.read(len(self._header)) != self._header or file.seek(0, os.SEEK_END) != self.size:
+                if file.read(len(self._header)) != self._header or file.seek(0, os.SEEK_END) != self._size:
                     return False
                 lines = self._latest[len(self._latest) - self._unwritten :]
                 written = file.write("".join(f"{line}{self._padding}\n" for line in lines).encode())
@@ -151,11 +142,11 @@ class Table:
                     os.fsync(file.fileno())
         except FileNotFoundError:
             return False
-        self.size += written
+        self._size += written
         return True
 
     def _rewrite(self) -> None:
-        path, size = self._path, self.size
+        path, size = self._path, self._size
         while self._header and size != (size := _size(path)):  # An editor may be half-way through its save.
             time.sleep(_SETTLING_SECONDS)
         try:
@@ -173,7 +164,7 @@ class Table:
             self._warn(f"{path} lacks {lost:,} of its earlier rows, and goes on without them.")
         elif mended.restored > self._unwritten:
             self._warn(f"{path} lacked {mended.restored - self._unwritten:,} of its rows, which have been put back.")
-        self._header, self._padding, self.size, self._rows = header, "," * len(mended.added), size, len(mended.lines)
+        self._header, self._padding, self._size, self._rows = header, "," * len(mended.added), size, len(mended.lines)
         width = len(self._columns)
         self._latest = [",".join(line.rstrip("\n").split(",")[:width]) for line in mended.lines[-KEPT_ROWS:]]
         self._older_until = max(map(_key, mended.lines[:-KEPT_ROWS]), default=-1)
