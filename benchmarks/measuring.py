@@ -74,7 +74,8 @@ def reported(*arguments: str, python: str | None = None) -> Outcome:
 
 def score(run_dir: Path, episodes: int = 100, *flags: str) -> float:
     """The best policy's greedy mean over reset seeds 0, 1, …"""
-    outcome = run_python("-m", "tf_a3c.play", f"--run_dir={run_dir}", f"--episodes={episodes}", "--json", *flags)
+    asked = f"--run_dir={run_dir}", f"--episodes={episodes}", "--json", "--nosample"
+    outcome = run_python("-m", "tf_a3c.play", *asked, *flags)
     return next(json.loads(line) for line in outcome.output.splitlines() if line.startswith("{"))["mean_return"]
 
 
