@@ -104,7 +104,7 @@ def a3c(python: str | None) -> None:
 
 
 def cores(python: str | None) -> None:
-    for env in ("HalfCheetah-v5", "Walker2d-v5", "benchmarks.tasks:Working", "Pendulum-v1"):
+    for env in ("HalfCheetah-v5", "Walker2d-v5", "benchmarks.tasks:Working"):
         rate = functools.partial(our_rate, f"--env={env}")
         side_by_side(f"a3c's steps, {env}", {"two cores": rate, "one core": one_core()(rate)})
 
