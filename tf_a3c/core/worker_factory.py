@@ -20,7 +20,7 @@ from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.turns import Lanes, NoTurns, Turns
 
-_MOST_ACTING = 4  # Each makes gradients an update staler than the rates were chosen for.
+_MOST_LANES = 4  # Each makes gradients an update staler than the rates were chosen for.
 
 
 class WorkerFactory:
@@ -50,7 +50,7 @@ class WorkerFactory:
         self._acts_in_children = config.runtime == "processes" and not (watched or needs_tensorflow)
         self.turns: Turns | Lanes | NoTurns = NoTurns()
         if config.take_turns and self._acts_in_children:
-            self.turns = Lanes(min(usable_cores(), _MOST_ACTING) + 1)
+            self.turns = Lanes(min(max(usable_cores(), 2), _MOST_LANES))
         elif config.take_turns:
             # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
             self.turns = Turns(learners=config.workers if algorithm.replay else 1)
