@@ -20,7 +20,7 @@ from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import placement
 from tf_a3c.runtimes.turns import Lanes, NoTurns, Turns
 
-_MOST_LANES = 4  # Each makes gradients an update staler than the rates were chosen for.
+_MOST_LANES = 3  # Each makes gradients an update staler than the rates were chosen for.
 
 
 class WorkerFactory:
