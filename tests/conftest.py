@@ -38,8 +38,9 @@ def pendulum_run(tmp_path_factory):
     """A finished run of the main job's kind. Tests must not change it."""
     run_dir = tmp_path_factory.mktemp("pendulum") / "run"
     return tf_a3c.train(
-        "Pendulum-v1", run_dir=run_dir, workers=2, max_steps=8000, seed=0, eval_episodes=2, eval_share=1
-    )
+        "Pendulum-v1", run_dir=run_dir, workers=2, max_steps=8000, seed=0, eval_episodes=2, eval_share=1,
+        eval_sample=False,  # Tests compare its actions with greedy ones.
+    )  # fmt: skip
 
 
 @pytest.fixture(scope="session")

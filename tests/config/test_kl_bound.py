@@ -43,3 +43,7 @@ def test_a_preset_with_its_own_rate_was_measured_without_the_bound(name):
 )
 def test_a_stored_flag_file_has_the_bound_that_its_run_had(path, bound):
     assert plan("CartPole-v1" if "search" in path else None, flagfile=str(FIXTURES / path)).config.max_kl == bound
+
+
+def test_a_stored_flag_file_of_another_algorithm_gains_no_such_flag():
+    assert plan(None, flagfile=str(FIXTURES / "run_v1_dqn" / "config.flags")).config.algo == "dqn"

@@ -8,7 +8,6 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
-from mpe2 import simple_spread_v4
 
 from tests import pitfalls, toys
 from tests.envs.test_adapters import Constant, Masked
@@ -192,6 +191,7 @@ def test_a_limit_that_a_vector_cannot_keep_is_refused():
 
 @pytest.mark.parametrize("limit", [3, 6])
 def test_max_episode_steps_cuts_a_world(limit):
+    simple_spread_v4 = pytest.importorskip("mpe2.simple_spread_v4")
     the_plan = plan(lambda: simple_spread_v4.parallel_env(max_cycles=4), max_episode_steps=limit, t_max=6, max_steps=99)
     rollout, report = collect(the_plan)
     assert {episode.length for episode in report.episodes} == {limit} and not rollout.terminated.any()

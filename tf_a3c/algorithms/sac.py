@@ -33,6 +33,7 @@ from tf_a3c.models.networks import Networks
 CRITICS = ("critic", "twin_critic")
 LOG_ALPHA_BOUNDS = -14.0, 4.0  # Where the target entropy is out of reach, α must neither overflow nor vanish.
 SMALLEST_SPREAD = 0.01  # In units of the returns' σ.
+STEEPNESS = 10.0
 UPDATES_A_CALL, MOST_UPDATES_A_CALL = 8, 64
 _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.learns_while_waiting)
 
@@ -108,9 +109,7 @@ def reward_spread(rewards: np.ndarray, n_step: int) -> float:
 
 def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
     actions, std = local.task.actions, local.return_std
-    log_alpha = tf.clip_by_value(local.head("temperature")[0], *LOG_ALPHA_BOUNDS)
-    # Until a reward is seen the spread is 0, and only the values' own scale can give entropy a weight.
-    alpha = tf.exp(log_alpha) * tf.maximum(batch.reward_spread[0], SMALLEST_SPREAD * std)
+    alpha = temperature(flags, local.head("temperature")[0], batch.reward_spread[0], std)
 
     next_features = local.recall(batch, following=True)
     next_actions, next_log_probs = squashed_sample(actions, local.actor(next_features), batch.noise[:, 1])
@@ -134,6 +133,18 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
 
     statistics = {"policy_loss": policy_loss, "value_loss": value_loss, "value": tf.reduce_mean(values)}
     return Learned(local.gradient(tape, loss), targets, statistics | {"policy_entropy": entropy, "temperature": alpha})
+
+
+def temperature(flags: Flags, log_alpha: Tensor, spread: Tensor, return_std: Tensor) -> Tensor:
+    """α. Until a reward is seen the spread is 0, and only the values' own scale can give entropy a weight.
+
+    Q is then flat, so α must fall very far. It falls more steeply there, so that log α is still near its start
+    when rewards come. Otherwise the first of them would drive the policy to its bounds.
+    """
+    log_alpha = tf.clip_by_value(log_alpha, *LOG_ALPHA_BOUNDS)
+    fall = tf.minimum(log_alpha - math.log(flags.initial_temperature), 0.0)
+    log_alpha += tf.where(spread > 0, 0.0, (STEEPNESS - 1) * fall)
+    return tf.exp(log_alpha) * tf.maximum(spread, SMALLEST_SPREAD * return_std)
 
 
 def smaller_q(local: LocalNetworks, features: Tensor, actions: Tensor) -> Tensor:

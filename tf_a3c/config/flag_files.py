@@ -118,6 +118,8 @@ class _Reader:
                 raise _LocatedError(f"{path}, line {number}: {error}") from None
         if version := re.search(_HEADER + r"(\d{1,9})\b", text):
             names = {line.name for line in self.lines}
+            if {line.name: line.text for line in self.lines}.get("algo", "a3c") != "a3c":
+                names.discard("actor_lr")  # Only a3c had a default KL bound for that flag to turn off.
             added = [
                 Line(name, text, str(path))
                 for since, name, text, witness in _ADDED
