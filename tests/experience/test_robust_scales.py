@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
+from tests import pitfalls
+from tests.experience.test_collector import SNAPSHOT, Constant
+from tests.helpers import collector_for, plan
 from tf_a3c.envs.task import RewardOffset
 from tf_a3c.experience.moments import Moments, merge_observations
+from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.experience.rewards import BelievedReward, doubted, offset_forgone
 
 
@@ -40,3 +44,15 @@ def test_a_lone_jackpot_is_cut_off_and_one_that_recurs_is_paid_in_full():
         paid.append(doubted(np.array([0, 1, 1, 1e6]), believed.size).max())
         believed.note(paid[-1], steps, wait=100)
     assert paid == [1e2, 1e2, 1e4, 1e4, 1e6, 1e6, 1e6]
+
+
+def test_the_rows_of_a_long_silence_do_not_drown_the_first_rewards():
+    the_plan = plan(lambda: pitfalls.LateReward(silence=9000), algo="sac", t_max=100, n_step=1, envs_per_worker=1)
+    collector, rng = collector_for(the_plan, Constant()), np.random.default_rng(0)
+    replay = ReplayBuffer(the_plan.config, the_plan.task, rng)
+    for _ in range(101):
+        replay.add(collector.collect(SNAPSHOT)[0])
+    # 1,100 of 10,100 steps paid. A row is a step or a reset, so the window holds about 800 steps that did not.
+    assert np.mean(replay.sample(size=5000)[1].rewards != 0) == pytest.approx(1100 / 1900, abs=0.04)
+    replay.set_state({"silence": 0})
+    assert np.mean(replay.sample(size=5000)[1].rewards != 0) == pytest.approx(1100 / 10_100, abs=0.02)

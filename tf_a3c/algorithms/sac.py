@@ -49,6 +49,8 @@ class Flags(SequenceFlags, PolyakFlags, CriticFlags):
         20.0, real(0, 1000), "While simulators compute, further updates fill the wait, up to this many a step.", _SLOW
     )
 
+    favours_first_rewards = True
+
     @property
     def learns_while_waiting(self) -> bool:
         return self.step_cost == "slow" and not self.on_one_thread

@@ -26,6 +26,7 @@ from tf_a3c.experience.replay_flags import PrioritizedFlags, ReplayFlags
 HINDSIGHT_GOALS = 4  # For each step, beside its own.
 PIECE_BYTES = 2**25  # About the most that is copied at a time, to be saved or restored.
 _STUCK_SECONDS = 2.0
+_SILENT_ROWS = 1000  # Of each ring, from just before the first reward: the way that led to it.
 
 
 class Transitions(NamedTuple):
@@ -121,6 +122,8 @@ class ReplayBuffer:
         self._piece = max(1, PIECE_BYTES * self._ring // sum(column.nbytes for column in self._data.values()))
         self._warmup = min(config.warmup_steps // config.workers, size)  # Its share.
         self._steps = self._updates = 0
+        # The rows that a ring had when the first reward came; None until then.
+        self._silence: int | None = None if config.favours_first_rewards and not config.her else 0
         self._lock = threading.Lock()  # A worker may learn on a second thread, and is saved from a third.
         self._priorities, self._first_beta = None, 1.0
         if isinstance(config, PrioritizedFlags) and config.prioritized:
@@ -165,6 +168,8 @@ class ReplayBuffer:
                 if ended and self._config.her:
                     self._rewritten[b] = self._written[b]
             self._steps += len(steps)
+            if self._silence is None and rollout.rewards.any():
+                self._silence = int(self._written.max())
             if self._priorities and touched:
                 rows = np.array(touched)
                 self._priorities.admit(rows, data["drawable"][rows])
@@ -225,6 +230,7 @@ class ReplayBuffer:
         with self._reading():
             return {
                 "claims": [self._steps, self._updates, self._config.updates_per_step],
+                "silence": self._silence,
                 "priorities": self._priorities.get_state() if self._priorities else None,
             }
 
@@ -232,6 +238,7 @@ class ReplayBuffer:
         steps, updates, rate = state.get("claims", (0, 0, None))
         if rate == self._config.updates_per_step:  # Another would otherwise apply to the past too.
             self._steps, self._updates = steps, updates
+        self._silence = state.get("silence", 0) if state else self._silence
         if self._priorities and state.get("priorities"):
             self._priorities.set_state(state["priorities"])
 
@@ -303,9 +310,16 @@ class ReplayBuffer:
         return [row, orphan]
 
     def _draw_uniformly(self, count: int) -> np.ndarray:
-        used, rows = min(self._ring, int(self._written.max())), np.zeros(0, np.int64)
+        """A long silence would drown the first rewards, so once they come its rows return only by degrees."""
+        written, rows = int(self._written.max()), np.zeros(0, np.int64)
+        used = reach = min(self._ring, written)
+        if self._silence:
+            since = max(0, written - self._silence)
+            reach = min(used, since + max(_SILENT_ROWS, since // 4))
         while len(rows) < count:
-            rings, places = np.divmod(self._rng.integers(len(self._written) * used, size=2 * count), used)
+            rings, places = np.divmod(self._rng.integers(len(self._written) * reach, size=2 * count), reach)
+            if reach < used:
+                places = (self._written[rings] - 1 - places) % self._ring
             drawn = rings * self._ring + places
             rows = np.concatenate([rows, drawn[self._data["drawable"][drawn]]])
         return rows[:count]

@@ -15,6 +15,8 @@ _PRIORITIZED = Needs("--prioritized", lambda flags, traits: flags.prioritized)
 
 @dataclasses.dataclass(frozen=True)
 class ReplayFlags(BatchFlags):
+    favours_first_rewards = False  # Rows from long before the first reward are set aside for a while.
+
     replay_size: int = option(100_000, count(1, 10**10), "Steps remembered, by all workers together.")
     updates_per_step: float | None = option(
         None, real(0, 1000, above=True), "Updates for each step, which may be a fraction (if not set, one a rollout)."
