@@ -51,13 +51,16 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_only_algorithms_know_their_names():
-    """Exports of format 1 and Keras 2 files name no distribution, so those two read it from a name."""
+    """Exports of format 1 and Keras 2 files name no distribution, so those two read it from a name.
+
+    What --actor_lr implied in a flag file before format 4 depends on the algorithm that the file names.
+    """
     naming = set()
     for path in (ROOT / "tf_a3c").rglob("*.py"):
         constants = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
         if path.parent.name != "algorithms" and constants & set(registry.ALGORITHMS):
             naming.add(path.name)
-    assert naming == {"saved_policy.py", "keras2_weights.py"}
+    assert naming == {"saved_policy.py", "keras2_weights.py", "flag_files.py"}
 
 
 def test_help_errors_environments_and_small_policies_need_no_tensorflow(tmp_path, pendulum_run):
