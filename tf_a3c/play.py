@@ -13,12 +13,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf_a3c.config import command
-from tf_a3c.config.options import Settings as Given
-from tf_a3c.config.options import option, options_of
+from tf_a3c.config.options import Settings, option, options_of
 from tf_a3c.config.settings import ENV_OPTIONS
 from tf_a3c.config.values import count, switch, text
-from tf_a3c.envs import probe
-from tf_a3c.monitoring import footage, playing
+from tf_a3c.monitoring import playing
 from tf_a3c.monitoring.playing import Results
 from tf_a3c.monitoring.terminal import readable
 from tf_a3c.saving import keras2_weights, saved_policy
@@ -26,7 +24,7 @@ from tf_a3c.saving.trained_policy import open_policy
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(saved_policy.Source):
+class PlayFlags(saved_policy.Source):
     episodes: int = option(10, count(1, 10**7), "Episodes to play; 1 with --video.")
     seed: int = option(0, count(0, 2**32 - 1), "Episode i is reset with seed + i.")
     sample: bool | None = option(None, switch, "Draw actions, or act greedily (default: as training found better).")
@@ -45,28 +43,25 @@ _ENV_FLAGS = (
     "sticky_actions",
     "max_episode_frames",
 )
-OPTIONS = options_of(Settings) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS} | keras2_weights.OPTIONS
+OPTIONS = options_of(PlayFlags) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS} | keras2_weights.OPTIONS
 
 
-def play(given: Given) -> tuple[Settings, Results]:
+def play(given: Settings) -> tuple[PlayFlags, Results]:
     overrides = {name: given.pop(name) for name in _ENV_FLAGS if name in given}
     conventions = {name: given.pop(name) for name in keras2_weights.OPTIONS if name in given}
     if "video" in given:
         given.setdefault("episodes", 1)
-    settings = Settings(**given)
+    settings = PlayFlags(**given)
     # Environments print things too, and --json promises one object.
     with contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext():
         policy = open_policy(settings.path, settings.latest, overrides, conventions, settings.trust)
-        render_mode = "rgb_array" if settings.render or settings.video else None
-        with (
-            probe.closing(policy.make_env(render_mode)) as env,
-            footage.showing(env, settings.render, settings.video) as show,
-        ):
-            seeds = range(settings.seed, settings.seed + settings.episodes)
-            return settings, playing.play(policy, env, seeds, settings.sample, show, verbose=not settings.json)
+        seeds = range(settings.seed, settings.seed + settings.episodes)
+        return settings, playing.play(
+            policy, seeds, settings.sample, settings.render, settings.video, not settings.json
+        )
 
 
-def _play_and_report(given: Given) -> None:
+def _play_and_report(given: Settings) -> None:
     settings, results = play(given)
     if settings.json:
         print(json.dumps(results))

@@ -110,7 +110,7 @@ class OwnBug(Falling):
 @pytest.mark.parametrize(
     ("env", "wrapper", "words"),
     [
-        (FourResults, gym.Wrapper, "4 results from step, .* not inside Gymnasium's wrappers"),
+        (FourResults, gym.Wrapper, "other than 5 results from step, .* not inside Gymnasium's wrappers"),
         (NoInfo, gym.wrappers.FlattenObservation, "no info from reset, where Gymnasium wants"),
         (NoSeed, gym.Wrapper, "reset takes no seed or options"),
         (NoOptions, gym.Wrapper, "reset takes no seed or options"),

@@ -17,7 +17,7 @@ from tests.helpers import plan
 from tf_a3c import UsageError, evaluate, load_policy
 from tf_a3c.envs import trials
 from tf_a3c.envs.vector import LocalVectorEnv
-from tf_a3c.monitoring.scoring import score
+from tf_a3c.monitoring.scoring import Player, score
 
 NAMES = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -35,7 +35,8 @@ def odd_pair(**changes):
 
 def scores(the_plan):
     envs, config = LocalVectorEnv(the_plan.make_env, the_plan.task, [0]), the_plan.config
-    found = score(envs, 1, test_collector.Constant(), the_plan.task, [0, 1], config, lambda: None, lambda: False)
+    player = Player(test_collector.Constant().act, test_collector.Constant.recurrent_size, config.eval_max_steps)
+    found = score(envs, 1, player, the_plan.task, [0, 1], lambda episodes: None)
     envs.close()
     return found
 
@@ -196,7 +197,8 @@ def test_max_episode_steps_cuts_a_world(limit):
     rollout, report = collect(the_plan)
     assert {episode.length for episode in report.episodes} == {limit} and not rollout.terminated.any()
     assert rollout.truncated[limit - 1].all() and the_plan.traits.time_limit == limit
-    assert the_plan.make_env().play(0, lambda *seen: 0, lambda: None, 99)[1:] == (limit, True)
+    played = scores(the_plan)
+    assert (played.lengths, played.cut) == ([limit] * 2, 0)
 
 
 class NestedMask(toys.Toy):

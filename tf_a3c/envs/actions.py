@@ -62,10 +62,10 @@ class ActionLayout:
             return decoded[0]
         return [spaces.nest(self.space, iter(row)) for row in zip(*decoded)]
 
-    def first_allowed(self, mask: np.ndarray) -> object:
-        """Some legal action, for an encoded mask."""
-        picks = [mask[logits].argmax() for logits in self.logit_slices]
-        return self.decode(np.array([[*picks, *[0] * self.continuous_dims]], np.float32))[0]
+    def best(self, scores: np.ndarray, amounts: np.ndarray | float = 0.0) -> object:
+        """One action for `env.step`, from a score for each option. An encoded mask gives some legal one."""
+        picks = [scores[options].argmax() for options in self.logit_slices]
+        return self.decode(np.array([[*picks, *np.broadcast_to(amounts, self.continuous_dims)]]))[0]
 
     def expect_masks_in(self, observed: gym_spaces.Space) -> None:
         """A vector or an export changes the type of a mask in the observation, so its space says what it means."""

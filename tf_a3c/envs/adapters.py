@@ -1,24 +1,15 @@
 """Takes an environment as it was written: with old Gym's calls, masks elsewhere, or parts that are not numbers."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces as gym_spaces
 from gymnasium.envs.registration import EnvSpec
 
-from tf_a3c.envs import results, spaces
+from tf_a3c.config.settings import EnvSettings
+from tf_a3c.envs import frames, pictures, results, spaces
 from tf_a3c.errors import UsageError
-
-
-def takes(function: object, name: str) -> bool:
-    """Whether it can be called with that keyword."""
-    try:
-        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return False
-    return name in parameters or any(it.kind is it.VAR_KEYWORD for it in parameters.values())
 
 
 class OldGym(gym.Env):
@@ -30,7 +21,7 @@ class OldGym(gym.Env):
         self.metadata = dict(getattr(env, "metadata", None) or {})
         self.metadata.setdefault("render_fps", self.metadata.get("video.frames_per_second"))
         # Old Gym's wrappers pass any keyword down to an environment that may not take it.
-        self._seeds_in_reset = takes(getattr(env, "unwrapped", env).reset, "seed")
+        self._seeds_in_reset = results.takes(getattr(env, "unwrapped", env).reset, "seed")
 
     @property
     def unwrapped(self) -> gym.Env:
@@ -58,7 +49,7 @@ class OldGym(gym.Env):
         return results.as_five(self.env.step(action))
 
     def render(self) -> Any:
-        old = "mode" in inspect.signature(self.unwrapped.render).parameters
+        old = results.takes(self.unwrapped.render, "mode", by_name=True)
         return self.env.render(mode=self.render_mode) if old else self.env.render()
 
     def close(self) -> None:
@@ -87,7 +78,7 @@ def converted(space: Any) -> gym.Space:
 
 def modernised(env: object, render_mode: str | None = None, always: bool = False) -> gym.Env:
     """`always` is for one that is about to be wrapped, since Gymnasium's wrappers take only its own calls."""
-    if isinstance(env, gym.Env) and takes(env.reset, "seed") and not always:
+    if isinstance(env, gym.Env) and results.takes(env.reset, "seed") and not always:
         return env
     kind = f"{type(env).__module__}.{type(env).__name__}"
     if hasattr(env, "step_async"):
@@ -103,37 +94,8 @@ def mask_in(observation: object, info: Mapping[str, object]) -> object:
     return observation.get("action_mask") if mask is None and isinstance(observation, Mapping) else mask
 
 
-class Masks(gym.Wrapper):
-    """Puts a mask from the observation, or from `action_masks()`, in `info`, where all else looks for it."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self._ask = _mask_method(env) or (lambda: None)
-
-    def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
-        observation, info = results.reset(self.env, seed, options)
-        return observation, self._with_mask(observation, info)
-
-    def step(self, action: object) -> results.Step:
-        observation, reward, terminated, truncated, info = results.step(self.env, action)
-        return observation, reward, terminated, truncated, info if terminated else self._with_mask(observation, info)
-
-    def _with_mask(self, observation: object, info: results.Info) -> results.Info:
-        mask = mask_in(observation, info)
-        return {**info, "action_mask": self._ask() if mask is None else mask}
-
-
-def _mask_method(env: gym.Env) -> Callable[[], object] | None:
-    found = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-    return found if callable(found) else None
-
-
 def has_masks(space: gym.Space) -> bool:
     return isinstance(space, gym_spaces.Dict) and "action_mask" in space.spaces
-
-
-def with_masks(env: gym.Env) -> gym.Env:
-    return Masks(env) if has_masks(env.observation_space) or _mask_method(env) else env
 
 
 def learnable(space: gym.Space, path: str = "") -> tuple[gym.Space, list[str]]:
@@ -152,9 +114,31 @@ def learnable(space: gym.Space, path: str = "") -> tuple[gym.Space, list[str]]:
     return (gym_spaces.Dict(kept), left_out) if kept else (space, [])
 
 
-class Parts(gym.Wrapper):
-    """Says how to read the observation: which parts there are, and whether images among them are looked for."""
+class Adapted(gym.Wrapper):
+    """A lone environment as all else reads it: any mask in `info`, images as frame stacks, and only numbers."""
 
-    def __init__(self, env: gym.Env, space: gym.Space, left_out: list[str], has_pictures: bool) -> None:
+    def __init__(self, env: gym.Env, settings: EnvSettings) -> None:
         super().__init__(env)
-        self.observation_space, self.left_out, self.has_pictures = space, left_out, has_pictures
+        space, self.left_out = learnable(env.observation_space)
+        self.stacker = frames.stacker_for(space, settings, env.has_wrapper_attr("stack_size"))
+        self.observation_space = self.stacker.space if self.stacker else space
+        self.has_pictures = not self.stacker and settings.preprocessing > 1 and pictures.any_in(space)
+        ask = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        self._ask = ask if callable(ask) else (lambda: None) if has_masks(env.observation_space) else None
+        self.is_needed = bool(self.left_out or self.stacker or self.has_pictures or self._ask)
+
+    def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
+        return self._read(*results.reset(self.env, seed, options), starts=True, terminated=False)
+
+    def step(self, action: object) -> results.Step:
+        observation, reward, terminated, truncated, info = results.step(self.env, action)
+        observation, info = self._read(observation, info, False, terminated)
+        return observation, reward, terminated, truncated, info
+
+    def _read(
+        self, observation: object, info: results.Info, starts: bool, terminated: bool
+    ) -> tuple[object, results.Info]:
+        if self._ask and not terminated:
+            mask = mask_in(observation, info)
+            info = {**info, "action_mask": self._ask() if mask is None else mask}
+        return self.stacker.add(observation, starts, terminated) if self.stacker else observation, info

@@ -1,6 +1,6 @@
 """A PettingZoo ParallelEnv, whose agents share one policy. Each possible agent has a row, live while it is there."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,33 +51,13 @@ class Agents(groups.Group):
             (rewards[row], terminated[row], truncated[row]), live[row] = outcome, True
             if name in self._observations or not terminated[row]:
                 observations[row], masks[row] = self._read(name, terminated[row] or truncated[row], terminated[row])
-        if self._agents:
-            joining = [name for name in self._agents if name not in moved]
-            onward = Onward(live, self._standing(joining, observations.copy(), masks.copy()), [])
+        finished = [] if self._agents else [self._finished()]
+        if finished and not self.plays_once:
+            standing = self.reset_rows(None)
         else:
-            finished = Finished(0, self._length, self.mean_return, self.last_info)
-            onward = Onward(live, self.reset_rows(None), [finished])
+            standing = self._standing([it for it in self._agents if it not in moved], observations.copy(), masks.copy())
+        onward = Onward(live, standing, finished)
         return Steps(observations, rewards, terminated, truncated, never, masks, self._warning, onward=onward)
-
-    def play(
-        self, seed: int, act: Callable[[str, object, object], object], show: Callable[[], None], longest: int
-    ) -> tuple[float, int, bool]:
-        """One episode by `act(agent, observation, mask)`: its return, its length, and whether it ended by itself."""
-        self._begin(seed)
-        show()
-        while self._agents and self._length < longest:
-            self._move({name: act(name, *self._seen(name)) for name in self._agents})
-            show()
-        return self.mean_return, self._length, not self._agents
-
-    @property
-    def mean_return(self) -> float:
-        return sum(self._totals.values()) / max(1, len(self._totals))
-
-    @property
-    def last_info(self) -> results.Info:
-        """Each agent's under its name, and the mean of each number over the agents."""
-        return infos.keep(self._last_infos | infos.means(list(self._last_infos.values())))
 
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
         self._begin(seed)
@@ -88,7 +68,7 @@ class Agents(groups.Group):
     def step(self, action: object) -> Any:
         """The other agents take any action that is allowed."""
         layout, name, before = self.task.actions, self._shown, self._seen(self._shown)
-        others = {other: layout.first_allowed(self._allowed(self._seen(other)[1], False)) for other in self._agents}
+        others = {other: layout.best(self._allowed(self._seen(other)[1], False)) for other in self._agents}
         outcome = self._move(others | {name: action})[name]
         observation, mask = self._seen(name) if name in self._observations else before
         return observation, *outcome, {"action_mask": mask}
@@ -126,6 +106,11 @@ class Agents(groups.Group):
         self._take_in(observations, results.as_info(told), moved)
         self._last_infos |= {name: self._infos[name] for name in moved}
         return moved
+
+    def _finished(self) -> Finished:
+        """Its info has each agent's under its name, and the mean of each number over the agents."""
+        info = infos.keep(self._last_infos | infos.means(list(self._last_infos.values())))
+        return Finished(0, self._length, sum(self._totals.values()) / max(1, len(self._totals)), info)
 
     def _take_in(self, observations: Mapping[str, object], told: results.Info, moved: Mapping[str, Outcome]) -> None:
         """What those that have moved see, and those that join."""

@@ -1,14 +1,14 @@
 """A worker's Atari games in one native vector environment: one hand-over between threads a step, not one a game."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tf_a3c.envs.atari import Emulators
-from tf_a3c.envs.vector import EnvFailure, Result, Steps, failures
+from tf_a3c.envs.vector import Steps, VectorEnv, failures
 
 
-class NativeAtari:
+class NativeAtari(VectorEnv):
     def __init__(self, emulators: Emulators) -> None:
         self._emulators = emulators
 
@@ -22,12 +22,3 @@ class NativeAtari:
             stacks, *columns = self._emulators.step(actions[:, 0].astype(np.int64))
         rewards, terminated, truncated, life_lost = (column.tolist() for column in columns)
         return Steps(stacks, rewards, terminated, truncated, life_lost, None)
-
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        raise EnvFailure("is native, and has no Python methods to call", curable=False)
-
-    def close(self) -> None:
-        """The emulators go with this object."""
-
-    def abort(self) -> None:
-        """A thread cannot be stopped from outside."""

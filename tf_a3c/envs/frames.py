@@ -14,12 +14,6 @@ _SMALLEST_SIDE = 32  # Smaller grids are read as plain vectors.
 _WATCHED_FRAMES = 64
 
 
-def preprocess(env: gym.Env, settings: EnvSettings) -> gym.Env:
-    """`env` itself, unless it shows images."""
-    stacker = stacker_for(env.observation_space, settings, env.has_wrapper_attr("stack_size"))
-    return FrameStacks(env, stacker) if stacker else env
-
-
 def stacker_for(space: gym.Space, settings: EnvSettings, is_stacked: bool) -> "Stacker | None":
     """None unless it holds images. `is_stacked`: by FrameStackObservation, whose three frames are not colours."""
     if not isinstance(space, gym.spaces.Box) or len(sides := _sides(space)) != 2:
@@ -83,20 +77,6 @@ class Stacker:
         raise NotImplementedError
 
 
-class FrameStacks(gym.Wrapper):
-    def __init__(self, env: gym.Env, stacker: Stacker) -> None:
-        super().__init__(env)
-        self.stacker, self.observation_space = stacker, stacker.space
-
-    def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
-        image, info = results.reset(self.env, seed, options)
-        return self.stacker.add(image, starts=True), info
-
-    def step(self, action: object) -> results.Step:
-        image, reward, terminated, truncated, info = results.step(self.env, action)
-        return self.stacker.add(image, False, terminated), reward, terminated, truncated, info
-
-
 class Photographs(Stacker):
     """Bytes of grey, or of red, green and blue."""
 
@@ -109,8 +89,8 @@ class Photographs(Stacker):
     def _shrink(self, image: np.ndarray) -> np.ndarray:
         if image.ndim == 3 and image.shape[0] in (1, 3):
             image = np.moveaxis(image, 0, -1)
-        picture = Image.fromarray(np.squeeze(_as_bytes(image))).convert(self._mode)
-        return np.asarray(picture.resize(self._size, Image.Resampling.BOX))
+        converted = Image.fromarray(np.squeeze(_as_bytes(image))).convert(self._mode)
+        return np.asarray(converted.resize(self._size, Image.Resampling.BOX))
 
 
 class Planes(Stacker):
@@ -160,7 +140,7 @@ def erasure(env: gym.Env) -> str | None:
     return f"two different images were the same after preprocessing. {remedy}."
 
 
-def picture(frame: np.ndarray) -> Image.Image:
+def for_showing(frame: np.ndarray) -> Image.Image:
     """One frame of a stack, for a person to see. Channels that cannot be colours show as their maximum."""
     return Image.fromarray(_as_bytes(frame.max(axis=2) if frame.shape[2:] not in ((), (3,)) else frame))
 
@@ -171,7 +151,7 @@ def _sides(space: gym.spaces.Box) -> list[int]:
 
 
 def _stacker_of(env: gym.Env) -> Stacker | None:
-    """That of FrameStacks, or of a group."""
+    """That of a lone environment, or of a group."""
     return found if isinstance(found := vars(env).get("stacker"), Stacker) else None
 
 

@@ -33,6 +33,7 @@ class Group(gym.Env):
         self.has_pictures = not self.stacker and pictures.any_in(space)
         self.metadata, self.render_mode = getattr(env, "metadata", {}), getattr(env, "render_mode", None)
         self._cut_at = settings.max_episode_steps
+        self.plays_once = False  # Only its first episodes count, so it need not begin others.
         self._warning: str | None = None  # Why a terminal observation was replaced by zeros.
 
     @functools.cached_property
@@ -44,7 +45,7 @@ class Group(gym.Env):
     def unwrapped(self) -> gym.Env:
         return getattr(self.env, "unwrapped", self.env)
 
-    def reset_rows(self, seed: int) -> Standing:
+    def reset_rows(self, seed: int | None) -> Standing:
         raise NotImplementedError
 
     def step_rows(self, actions: np.ndarray) -> Steps:
@@ -75,7 +76,9 @@ class Group(gym.Env):
 # These two are for `VectorEnv.call`, so they run where the groups are. Rows come group by group.
 
 
-def reset(groups: Sequence[Group], seeds: Sequence[int]) -> Standing:
+def reset(groups: Sequence[Group], seeds: Sequence[int | None], once: bool = False) -> Standing:
+    for group in groups:
+        group.plays_once = once
     return Standing(*_joined([group.reset_rows(seed) for group, seed in zip(groups, seeds)]))
 
 

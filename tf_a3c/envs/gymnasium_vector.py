@@ -51,7 +51,7 @@ class Vector(groups.Group):
         self._nowhere = np.zeros(self._size, bool)
 
     def reset_rows(self, seed: int | None) -> Standing:
-        observations, info = self.env.reset(seed=seed)
+        observations, info = results.call_reset(self.env, seed)
         self._lengths, self._totals = np.zeros(self._size, int), np.zeros(self._size)
         self._resetting = nowhere = self._nowhere  # In NEXT_STEP mode, the rows whose next step is only a reset.
         first = self._read(observations, results.as_info(info), ~nowhere, nowhere, nowhere)
@@ -68,7 +68,7 @@ class Vector(groups.Group):
         """The other rows take the same action, or where they have masks any that is allowed."""
         actions, masks = [action] * self._size, self._standing.masks
         for row in np.flatnonzero(~masks[1:].all(axis=1)) + 1:
-            actions[row] = self.task.actions.first_allowed(masks[row])
+            actions[row] = self.task.actions.best(masks[row])
         steps = self._step(actions)
         assert steps.onward
         observation, info = self._shown(

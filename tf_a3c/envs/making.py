@@ -18,7 +18,7 @@ from gymnasium.envs import registration
 from tf_a3c.config.import_paths import import_callable, import_module
 from tf_a3c.config.settings import EnvSettings
 from tf_a3c.config.values import placeholders, with_placeholders
-from tf_a3c.envs import adapters, atari, frames, limits, pictures
+from tf_a3c.envs import adapters, atari, limits, results
 from tf_a3c.envs.agents import Agents
 from tf_a3c.envs.gymnasium_vector import Vector
 from tf_a3c.errors import UsageError
@@ -58,7 +58,7 @@ class EnvMaker:
             env = wrapper(env)
         if is_group:
             return Vector(env, settings) if isinstance(env, gym.vector.VectorEnv) else Agents(env, settings)
-        return env if self.atari else _readable(adapters.with_masks(env), settings)
+        return adapted if not self.atari and (adapted := adapters.Adapted(env, settings)).is_needed else env
 
     @property
     def calls_a_class(self) -> bool:
@@ -77,7 +77,7 @@ class EnvMaker:
     def _make(self, index: int, render_mode: str | None) -> gym.Env:
         source, keywords = self._source, dict(self.settings.env_kwargs)
         constructor = self._constructor()
-        if "env_index" in _parameters(constructor):
+        if results.takes(constructor, "env_index", by_name=True):
             keywords["env_index"] = index
         if not callable(source):
             modes = getattr(constructor, "metadata", {}).get("render_modes", [])
@@ -86,10 +86,10 @@ class EnvMaker:
             # Gymnasium's checks cost time at every step of every instance; `probe` checks one.
             limit = self.settings.max_episode_steps or source.max_episode_steps
             spec = dataclasses.replace(source, disable_env_checker=True, order_enforce=False, max_episode_steps=limit)
-            if inspect.isclass(constructor) and not adapters.takes(getattr(constructor, "reset", None), "seed"):
+            if inspect.isclass(constructor) and not results.takes(getattr(constructor, "reset", None), "seed"):
                 spec.entry_point = lambda **arguments: adapters.OldGym(constructor(**arguments), render_mode)
             return gym.make(spec, **keywords)
-        if render_mode and adapters.takes(source, "render_mode"):
+        if render_mode and results.takes(source, "render_mode"):
             keywords["render_mode"] = render_mode
         env = source(**keywords)
         if _is_group(env):
@@ -117,14 +117,6 @@ def _is_group(env: object) -> bool:
     return isinstance(env, gym.vector.VectorEnv) or (hasattr(env, "possible_agents") and not isinstance(env, gym.Env))
 
 
-def _readable(env: gym.Env, settings: EnvSettings) -> gym.Env:
-    if (framed := frames.preprocess(env, settings)) is not env:
-        return framed
-    space, left_out = adapters.learnable(env.observation_space)
-    has_pictures = settings.preprocessing > 1 and pictures.any_in(space)
-    return adapters.Parts(env, space, left_out, has_pictures) if left_out or has_pictures else env
-
-
 def refuse_running_normalisers(env: gym.Env) -> None:
     """Each instance would have statistics of its own, so evaluation, `play` and a resume would see other numbers."""
     for layer in limits.layers(env.env if isinstance(env, Vector) else env):
@@ -133,13 +125,6 @@ def refuse_running_normalisers(env: gym.Env) -> None:
                 f"the environment has a {type(layer).__name__}, whose statistics would not be saved. "
                 "tf_a3c normalises observations and returns by itself, so remove that wrapper."
             )
-
-
-def _parameters(function: Constructor | None) -> set[str]:
-    try:
-        return set(inspect.signature(function).parameters) if function else set()
-    except (TypeError, ValueError):
-        return set()
 
 
 def _find(env: str | Constructor | None, flag: str) -> registration.EnvSpec | Constructor:

@@ -16,7 +16,7 @@ from tf_a3c.config.values import as_text
 from tf_a3c.config.waiting import Call
 from tf_a3c.envs import frames, goals, scales, trials
 from tf_a3c.envs.actions import ActionLayout
-from tf_a3c.envs.adapters import Parts
+from tf_a3c.envs.adapters import Adapted
 from tf_a3c.envs.groups import Group
 from tf_a3c.envs.limits import time_limit
 from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers
@@ -106,14 +106,14 @@ def closing(env: gym.Env) -> Iterator[gym.Env]:
 def task_of(env: gym.Env) -> Task:
     if isinstance(env, Group):
         return env.task
-    has_pictures = isinstance(env, Parts) and env.has_pictures
+    has_pictures = isinstance(env, Adapted) and env.has_pictures
     observations = ObservationLayout(env.observation_space, frames.shows_images(env), has_pictures)
     return Task(observations, ActionLayout(env.action_space))
 
 
 def left_out(env: gym.Env) -> str | None:
     """A line about the parts of the observation that cannot be learned from."""
-    names = env.left_out if isinstance(env, Parts | Group) else []
+    names = env.left_out if isinstance(env, Adapted | Group) else []
     return f"left out of the observation, as it is not numbers: {', '.join(names)}." if names else None
 
 

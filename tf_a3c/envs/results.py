@@ -4,15 +4,19 @@ An odd form that can mean only one thing is accepted, and anything else is named
 by the task's layouts, which raise the same error.
 """
 
+import dis
+import inspect
+import itertools
 import math
-import re
 import reprlib
-import traceback
-from collections.abc import Mapping
-from typing import SupportsFloat
+from collections.abc import Mapping, Sized
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+
+from tf_a3c.envs import limits
+from tf_a3c.errors import one_line
 
 Info = dict[str, object]
 Step = tuple[object, float, bool, bool, Info]  # Observation, reward, terminated, truncated, info.
@@ -30,18 +34,30 @@ class BadResult(ValueError):
     """Completes the sentence "the environment returned …". It is a bug, which a new instance would have too."""
 
 
-class OldApi(BadResult):
-    """The wrong number of results."""
+def takes(function: object, name: str, by_name: bool = False) -> bool:
+    """Whether it can be called with that keyword; `by_name`, other than through **keywords."""
+    try:
+        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return False
+    return name in parameters or (not by_name and any(it.kind is it.VAR_KEYWORD for it in parameters.values()))
 
 
 def reset(env: gym.Env, seed: int | None, options: Info | None = None) -> tuple[object, Info]:
+    return with_info(call_reset(env, seed, options))
+
+
+def call_reset(env: Any, seed: int | None, options: Info | None = None) -> Any:
     try:
-        result = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
+        return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
     except (TypeError, ValueError) as error:
         if _from_unpacking(error):
-            raise OldApi(f"no info from reset, {NEW_API}") from error
+            raise BadResult(f"no info from reset, {NEW_API}") from error
+        outer, *inner = limits.layers(env)
+        needs = [(outer, "seed"), *itertools.product(inner, ("seed", "options"))]  # Wrappers pass both down.
+        if isinstance(error, TypeError) and not all(takes(layer.reset, name) for layer, name in needs):
+            raise BadResult(f"nothing, as its reset takes no seed or options ({one_line(error)}), {NEW_API}") from error
         raise
-    return with_info(result)
 
 
 def with_info(result: object) -> tuple[object, Info]:
@@ -51,10 +67,13 @@ def with_info(result: object) -> tuple[object, Info]:
     return result, {}
 
 
-def as_five(result: tuple) -> tuple:
+def as_five(result: Any) -> tuple:
     """What `step` gave. Old Gym has one `done`, and marks a time limit in `info`."""
-    if not isinstance(result, tuple | list) or len(result) != 4:
+    count = len(result) if isinstance(result, Sized) else "other than 5"
+    if count == 5:
         return result
+    if count != 4:
+        raise BadResult(f"{count} results from step, {NEW_API}")
     observation, reward, done, info = result
     done, info = as_flag(done, "done"), as_info(info)
     truncated = done and bool(info.get("TimeLimit.truncated"))
@@ -64,14 +83,12 @@ def as_five(result: tuple) -> tuple:
 def step(env: gym.Env, action: object) -> Step:
     try:
         result: tuple = env.step(action)
-        observation, reward, terminated, truncated, info = (
-            as_five(result) if type(result) is tuple and len(result) == 4 else result
-        )
     except (TypeError, ValueError) as error:
         if _from_unpacking(error):
-            count = re.search(r"got (\d+)", str(error))
-            raise OldApi(f"{count[1] if count else 'other than 5'} results from step, {NEW_API}") from error
+            raise BadResult(f"other than 5 results from step, {NEW_API}") from error
         raise
+    is_usual = type(result) is tuple and len(result) == 5
+    observation, reward, terminated, truncated, info = result if is_usual else as_five(result)
     # The usual types cost one look-up each.
     return (
         observation,
@@ -123,10 +140,10 @@ def as_info(value: object) -> Info:
 
 
 def _from_unpacking(error: Exception) -> bool:
-    """Whether the results would not unpack here or in one of Gymnasium's wrappers, and not in the user's own code.
-
-    No signature says how many there are, and of those that a wrapper could not unpack only its error is left.
-    """
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    module = frame.f_globals.get("__name__", "")
-    return "unpack" in str(error) and module.startswith((__name__, "gymnasium.wrappers", "gymnasium.core"))
+    """Whether one of Gymnasium's wrappers could not unpack the results. No signature says how many there are."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    assert last
+    in_wrapper = last.tb_frame.f_globals.get("__name__", "").startswith(("gymnasium.wrappers", "gymnasium.core"))
+    return in_wrapper and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "UNPACK_SEQUENCE"

@@ -5,7 +5,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -71,22 +71,25 @@ class Steps(NamedTuple):
     onward: Onward | None = None  # Only from `groups.step`
 
 
-class VectorEnv(Protocol):
+class VectorEnv:
     """Never resets by itself. Whatever goes wrong is raised as EnvFailure."""
 
     def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
         """The first observation and mask of environment number `which`."""
+        raise NotImplementedError
 
     def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
         """One row of `actions` for each environment, or for each one in `which`."""
+        raise NotImplementedError
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """`function(envs, *arguments)`, where the Gymnasium environments are."""
+        raise EnvFailure("is native, and has no Python methods to call", curable=False)
 
     def close(self) -> None: ...
 
     def abort(self) -> None:
-        """Gives up on a call that hangs. The only method that another thread may call."""
+        """Gives up on a call that hangs, where that is possible. The only method that another thread may call."""
 
 
 OpenEnvs = Callable[[Sequence[int]], VectorEnv]  # Builds the environments that have these indices.
@@ -109,7 +112,7 @@ def failures() -> Iterator[None]:
         raise as_failure(error) from error
 
 
-class LocalVectorEnv:
+class LocalVectorEnv(VectorEnv):
     """Environments in the calling thread. `on_call` hears of each step or reset before it starts."""
 
     def __init__(
@@ -129,12 +132,10 @@ class LocalVectorEnv:
             raise as_failure(error) from error
 
     def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
-        try:
+        with failures():
             observation, info = results.reset(self._envs[which], seed)
             encoded, mask = self._task.observations.checked(observation), info.get("action_mask")
             return encoded, None if mask is None else self._task.actions.encode_mask(mask)
-        except (Exception, SystemExit) as error:
-            raise as_failure(error) from error
 
     def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
         try:
@@ -147,14 +148,16 @@ class LocalVectorEnv:
             return function(self._envs, *arguments)
 
     def close(self) -> None:
-        while self._envs:
+        for env in reversed(self.release()):
             with contextlib.suppress(Exception, SystemExit):  # One broken environment must not keep the others open.
-                env = self._envs.pop()
-                _owners.pop(id(env.unwrapped), None)
                 env.close()
 
-    def abort(self) -> None:
-        """A thread cannot be stopped from outside."""
+    def release(self) -> list[gym.Env]:
+        """Gives up its environments, still open."""
+        envs, self._envs = self._envs, []
+        for env in envs:
+            _owners.pop(id(env.unwrapped), None)
+        return envs
 
     def _claim(self, env: gym.Env) -> None:
         with _owners_lock:

@@ -14,7 +14,7 @@ from tf_a3c.envs.restarts import Restarts
 from tf_a3c.envs.vector import EnvFailure, VectorEnv
 from tf_a3c.experience.records import Report, Snapshot
 from tf_a3c.models.choosing import SAMPLERS
-from tf_a3c.monitoring.scoring import Scores, score
+from tf_a3c.monitoring.scoring import Player, Scores, score
 from tf_a3c.monitoring.selection import Candidate, better
 from tf_a3c.runtimes.stop import Stop
 
@@ -166,17 +166,22 @@ class Evaluator:
             self._envs = factory.open_eval_envs(range(first, first + (1 if factory.task.grouping else self._size)))
         policy = factory.scoring_policy(rng, snapshot.sample)
         policy.sync(snapshot)
-        seeds, stopping = rng.integers(2**31, size=episodes).tolist(), self._stopping
+        player = Player(policy.act, policy.recurrent_size, config.eval_max_steps, config.eval_stuck_steps)
+        seeds = rng.integers(2**31, size=episodes).tolist()
+
+        def watch(_: object) -> None:
+            if self._stopping():
+                raise _Stopped
+            renew()
+
         # In one turn: spread over many, it would cost as much, and its result would come later.
         with factory.evaluation_turns.turn() as renew:
             factory.evaluation_turns.learned()
             self.playing = True
             try:
-                scores = score(self._envs, self._size, policy, factory.task, seeds, config, renew, stopping)
+                scores = score(self._envs, self._size, player, factory.task, seeds, watch)
             finally:
                 self.playing = False
-        if scores is None:
-            raise _Stopped
         self._spent += scores.steps
         return scores
 

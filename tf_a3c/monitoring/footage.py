@@ -9,7 +9,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import trials
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.saving import atomic
 
@@ -20,7 +19,7 @@ _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=n
 
 @contextlib.contextmanager
 def showing(env: gym.Env, in_window: bool, video: str | None) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each reset and step. Refuses at once if there is nothing to show."""
+    """Gives a function to call after each reset and step."""
     if not in_window and not video:
         yield lambda: None
         return
@@ -30,32 +29,33 @@ def showing(env: gym.Env, in_window: bool, video: str | None) -> Iterator[Callab
         if in_window:
             raise UsageError("--render needs a display, and there is none. Use --video=FILE.gif.")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    height, width, _ = _first_frame(env).shape
     rate = env.metadata.get("render_fps") or 30
+    sinks: list[Sink] = []
+
+    def show() -> None:
+        frame = _frame(env)
+        if not sinks:  # The first frame tells their size.
+            size = frame.shape[1], frame.shape[0]
+            sinks.extend([closing.enter_context(_recording(Path(video), size, rate))] if video else [])
+            sinks.extend([closing.enter_context(_window(size, rate))] if in_window else [])
+        for sink in sinks:
+            sink(frame)
+
     with contextlib.ExitStack() as closing:
-        sinks = [closing.enter_context(_recording(Path(video), (width, height), rate))] if video else []
-        sinks += [closing.enter_context(_window((width, height), rate))] if in_window else []
-
-        def show() -> None:
-            frame = np.ascontiguousarray(np.asarray(env.render(), np.uint8)[..., :3])
-            for sink in sinks:
-                sink(frame)
-
         yield show
 
 
-def _first_frame(env: gym.Env) -> np.ndarray:
+def _frame(env: gym.Env) -> np.ndarray:
     remedy = "Give it render_mode='rgb_array' in its metadata and constructor, or drop --render and --video."
     if env.render_mode != "rgb_array":
         raise UsageError(f"this environment cannot render. {remedy}")
-    trials.checked_reset(env, 0)
     try:
         frame = np.asarray(env.render())
     except Exception as error:
         raise UsageError(f"this environment cannot render: {one_line(error)}. Mend that, or drop the flag.") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise UsageError(f"this environment's render returns no picture. {remedy}")
-    return frame
+        raise UsageError(f"this environment's render returns no image. {remedy}")
+    return np.ascontiguousarray(frame[..., :3], np.uint8)
 
 
 @contextlib.contextmanager
@@ -104,8 +104,8 @@ def _window(size: tuple[int, int], rate: float) -> Iterator[Sink]:
     def show(frame: np.ndarray) -> None:
         if any(event.type == pygame.QUIT for event in pygame.event.get()):
             raise KeyboardInterrupt
-        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
-        screen.blit(pygame.transform.scale(picture, screen.get_size()), (0, 0))
+        surface = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        screen.blit(pygame.transform.scale(surface, screen.get_size()), (0, 0))
         pygame.display.flip()
         clock.tick(rate)
 

@@ -1,11 +1,11 @@
 """Plays whole episodes with a Policy, one at a time: `evaluate`, and the `play` command."""
 
-import collections
-import copy
+import dataclasses
+import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, NotRequired, TypedDict
+from collections.abc import Callable
+from typing import NotRequired, TypedDict
 
 import gymnasium as gym
 import numpy as np
@@ -14,12 +14,13 @@ from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.config.options import Option, Settings
 from tf_a3c.config.settings import ENV_OPTIONS
 from tf_a3c.config.values import count, switch
-from tf_a3c.envs import infos, probe, trials
-from tf_a3c.envs.agents import Agents
+from tf_a3c.envs import infos, probe
 from tf_a3c.envs.limits import time_limit
-from tf_a3c.envs.results import Info
-from tf_a3c.envs.vector import as_failure
+from tf_a3c.envs.task import Task
+from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv
 from tf_a3c.errors import RunError, UsageError
+from tf_a3c.monitoring import footage
+from tf_a3c.monitoring.scoring import Episodes, Player, Scores, score
 from tf_a3c.monitoring.terminal import readable
 from tf_a3c.saving.trained_policy import Policy, load_policy
 
@@ -40,13 +41,6 @@ class Results(TypedDict):
     protocol: NotRequired[dict[str, float]]
 
 
-class _Played(NamedTuple):
-    total_reward: float
-    length: int
-    finished: bool  # The environment was the one to end it.
-    info: Info
-
-
 def evaluate(
     policy: Policy | str | os.PathLike[str], env: object = None, episodes: int = 10, seed: int = 0, *,
     sample: bool | None = None, env_kwargs: Settings | None = None,
@@ -58,26 +52,31 @@ def evaluate(
         raise UsageError(f"evaluate needs a Policy or a run folder, not a {type(policy).__name__}. Use load_policy.")
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     policy = policy._on_another_env(given.get("env"), given.get("env_kwargs"))
-    with probe.closing(policy.make_env()) as made:
-        return play(policy, made, range(given["seed"], given["seed"] + given["episodes"]), given.get("sample"))
+    return play(policy, range(given["seed"], given["seed"] + given["episodes"]), given.get("sample"))
 
 
 def play(
-    policy: Policy, env: gym.Env, seeds: Sequence[int], sample: bool | None, show: Callable[[], None] = lambda: None,
+    policy: Policy, seeds: range, sample: bool | None, in_window: bool = False, video: str | None = None,
     verbose: bool = False,
 ) -> Results:  # fmt: skip
     description, episodes = policy.description, []
-    limits = time_limit(env) or description["eval_max_steps"], description["eval_stuck_steps"]
-    for number, seed in enumerate(seeds):
-        played = _episode(env, policy, seed, sample, limits, show)
-        episodes.append((*played[:3], infos.success(played.info)))
-        if verbose:
-            print(f"episode {number}  steps {played.length}  return {readable(played.total_reward)}")
-    returns, lengths, finished, successes = map(list, zip(*episodes))
+    with (
+        probe.closing(policy.make_env("rgb_array" if in_window or video else None)) as env,
+        footage.showing(env, in_window, video) as show,
+    ):
+        task = dataclasses.replace(policy._task, grouping=probe.task_of(env).grouping)
+        limits = time_limit(env) or description["eval_max_steps"], description["eval_stuck_steps"]
+        player = Player(functools.partial(policy._act_on_rows, sample=sample), policy._recurrent_size, *limits)
+        for number, seed in enumerate(seeds):
+            policy.reset(seed)
+            episodes.append(played := _episode(env, player, task, seed, show))
+            if verbose:
+                print(f"episode {number}  steps {played.lengths[0]}  return {readable(played.mean)}")
+    returns, lengths = [it.returns[0] for it in episodes], [it.lengths[0] for it in episodes]
     results: Results = {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}
-    if (rate := infos.success_rate(successes)) is not None:
+    if (rate := infos.success_rate([infos.success(it.infos[0]) for it in episodes])) is not None:
         results["success_rate"] = rate
-    if cut := finished.count(False):
+    if cut := sum(it.cut for it in episodes):
         print(f"warning: {cut} of {len(returns)} episodes were cut for being endless or stuck.", file=sys.stderr)
         results["cut"] = cut
     if protocol := description["protocol"]:
@@ -85,29 +84,25 @@ def play(
     return results
 
 
-def _episode(
-    env: gym.Env, policy: Policy, seed: int, sample: bool | None, limits: tuple[int, int], show: Callable[[], None]
-) -> _Played:
-    (longest, stuck_steps), total, length, repeats, previous = limits, 0.0, 0, 0, None
-    policy.reset(seed)
-    try:
-        if isinstance(env, Agents):  # Each has a recurrent state of its own.
-            players: dict[str, Policy] = collections.defaultdict(lambda: copy.copy(policy))
-            played = env.play(seed, lambda agent, seen, mask: players[agent].act(seen, mask, sample), show, longest)
-            return _Played(*played, env.last_info)
-        observation, info = trials.checked_reset(env, seed)
+def _episode(env: gym.Env, player: Player, task: Task, seed: int, show: Callable[[], None]) -> Scores:
+    step = 0
+
+    def watch(episodes: Episodes) -> None:
+        nonlocal step
+        step = episodes.length
         show()
-        while length < longest and not 0 < stuck_steps <= repeats:
-            action = policy.act(observation, info.get("action_mask"), sample)
-            if stuck_steps:
-                repeats, previous = repeats * (repr(action) == previous) + 1, repr(action)
-            observation, reward, terminated, truncated, info = trials.checked_step(env, action)
-            total, length = total + reward, length + 1
-            show()
-            if terminated or truncated:
-                return _Played(total, length, True, info)
-    except (UsageError, RunError):
-        raise
-    except Exception as error:
-        raise RunError(f"seed {seed}, step {length}: the environment {as_failure(error).cause}.") from error
-    return _Played(total, length, False, {})
+
+    try:
+        envs = LocalVectorEnv(lambda index: env, task, [0])
+        try:
+            played = score(envs, 1, player, task, [seed], watch)
+        finally:
+            envs.release()
+    except EnvFailure as failure:
+        if isinstance(failure.__cause__, UsageError | RunError):  # Our own simulators raise these.
+            raise failure.__cause__ from None
+        if not (step or failure.curable):  # A bug that shows at once is bad input, as it is at the start of a run.
+            raise UsageError(f"the environment {failure.cause}.") from failure
+        raise RunError(f"seed {seed}, step {step}: the environment {failure.cause}.") from failure
+    show()
+    return played

@@ -1,16 +1,18 @@
-"""Plays whole episodes, several at a time, for their raw returns."""
+"""The one loop that plays whole episodes: for the evaluator, `play`, `evaluate` and the console's live view."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf_a3c.config.settings import Config
 from tf_a3c.envs import groups
 from tf_a3c.envs.results import Info
 from tf_a3c.envs.task import Task
-from tf_a3c.envs.vector import Onward, VectorEnv
-from tf_a3c.experience.collector import Behaviour
+from tf_a3c.envs.vector import Onward, Steps, VectorEnv
+from tf_a3c.experience.exploration import Acted
+
+Act = Callable[[np.ndarray, np.ndarray | None, np.ndarray], Acted]  # As `Behaviour.act`.
 
 
 @dataclasses.dataclass
@@ -19,10 +21,7 @@ class Scores:
     infos: list[Info]  # The last of each episode; empty if it was cut.
     steps: int = 0
     cut: int = 0  # Episodes that were stopped for being too long or stuck.
-
-    @classmethod
-    def blank(cls, episodes: int) -> "Scores":
-        return cls([0.0] * episodes, [{}] * episodes)
+    lengths: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def mean(self) -> float:
@@ -33,89 +32,99 @@ class Scores:
         return float(np.std(self.returns)) / len(self.returns) ** 0.5
 
 
+@dataclasses.dataclass
+class Player:
+    act: Act
+    recurrent_size: int
+    longest: float = math.inf  # An episode is cut at this length,
+    stuck_steps: int = 0  # or after this many identical actions.
+
+
 def score(
-    envs: VectorEnv, size: int, policy: Behaviour, task: Task, seeds: list[int], config: Config,
-    on_step: Callable[[], None], stopping: Callable[[], bool],
-) -> Scores | None:  # fmt: skip
-    """One episode for each seed, however long; taking the first to finish would favour short ones."""
-    scores = Scores.blank(len(seeds))
+    envs: VectorEnv, size: int, player: Player, task: Task, seeds: Sequence[int | None],
+    watch: Callable[["Episodes"], None],
+) -> Scores:  # fmt: skip
+    """One episode for each seed, however long; taking the first to finish would favour short ones.
+
+    `size` of them play side by side. `watch` is called before each step, and may raise to give up.
+    """
+    scores = Scores([0.0] * len(seeds), [{}] * len(seeds), lengths=[0] * len(seeds))
     if task.grouping:  # `envs` is one group. After each reset, the first episode of each of its environments counts.
         size = 1 if task.grouping.agents else task.grouping.rows
     for first in range(0, len(seeds), size):
-        episodes = _Episodes(envs, policy, task, seeds[first : first + size], config)
+        episodes = Episodes(envs, player, task, seeds[first : first + size], scores, first)
         while episodes.playing:
-            if stopping():
-                return None
-            on_step()
-            episodes.step(scores, first)
+            watch(episodes)
+            episodes.step()
     return scores
 
 
-class _Episodes:
+class Episodes:
     """Arrays have a row for each environment that is still playing, or for each of a group's."""
 
-    def __init__(self, envs: VectorEnv, policy: Behaviour, task: Task, seeds: list[int], config: Config) -> None:
-        self._envs, self._policy, self._config, self._grouping = envs, policy, config, task.grouping
-        self.playing = list(range(len(seeds)))
-        self._masks: np.ndarray | None
-        if task.grouping:
-            self._observations, self._masks, _ = envs.call(groups.reset, seeds[:1])
-        else:
-            starts = [envs.reset(which, seed) for which, seed in enumerate(seeds)]
-            everything = np.ones(task.actions.num_logits, bool)
-            self._observations = np.array([observation for observation, _ in starts])
-            self._masks = np.array([everything if mask is None else mask for _, mask in starts])
-        rows = len(self._observations)
-        self._recurrent_state = np.zeros((rows, policy.recurrent_size), np.float32)
-        self._actions = np.full((rows, task.actions.width), np.nan)
-        self._totals, self._repeats = np.zeros(rows), np.zeros(rows, int)
-        self._length = 0
-
-    def step(self, scores: Scores, first: int) -> None:
+    def __init__(
+        self, envs: VectorEnv, player: Player, task: Task, seeds: Sequence[int | None], scores: Scores, first: int
+    ) -> None:
         """`first` is the place in `scores` of environment 0."""
-        actions, _, self._recurrent_state = self._policy.act(self._observations, self._masks, self._recurrent_state)
-        steps = self._envs.call(groups.step, actions) if self._grouping else self._envs.step(actions, self.playing)
-        self._totals += steps.rewards
-        self._length += 1
-        if steps.onward:
-            self._follow(steps.onward, scores, first)
-            return
-        self._observations, self._masks = steps.observations, steps.masks
-        scores.steps += len(self.playing)
-        ended = np.logical_or(steps.terminated, steps.truncated)
-        over = ended | (self._length >= self._config.eval_max_steps)
-        if self._config.eval_stuck_steps:
-            self._repeats = self._repeats * (actions == self._actions).all(axis=1) + 1
-            self._actions = actions
-            over |= self._repeats >= self._config.eval_stuck_steps
-        if over.any():
-            for row in np.flatnonzero(over).tolist():
-                place = first + self.playing[row]
-                scores.returns[place], scores.infos[place] = float(self._totals[row]), steps.last_infos.get(row, {})
-            scores.cut += int((over & ~ended).sum())
-            self._keep(~over)
+        self._envs, self._player, self._grouping, self._scores, self._first = envs, player, task.grouping, scores, first
+        self.playing, self.length = list(range(len(seeds))), 0
+        self.masks: np.ndarray | None
+        if task.grouping:
+            self.observations, self.masks, _ = envs.call(groups.reset, seeds[:1], True)
+        else:
+            observations, masks = zip(*(envs.reset(which, seed) for which, seed in enumerate(seeds)))
+            everything = np.ones(task.actions.num_logits, bool)
+            self.observations = np.array(observations)
+            self.masks = np.array([everything if mask is None else mask for mask in masks])
+        rows = len(self.observations)
+        self.recurrent_state, self.totals = np.zeros((rows, player.recurrent_size), np.float32), np.zeros(rows)
+        self._actions, self._repeats = np.full((rows, task.actions.width), np.nan), np.zeros(rows, int)
+        self._took_part = np.zeros(rows, bool)
 
-    def _follow(self, onward: Onward, scores: Scores, first: int) -> None:
-        """A group's rows all go on, and it says which episodes have ended."""
-        self._observations, self._masks, starts = onward.standing
-        self._recurrent_state[starts] = 0
-        scores.steps += int(onward.live.sum())
+    def step(self) -> None:
+        player = self._player
+        actions, _, self.recurrent_state = player.act(self.observations, self.masks, self.recurrent_state)
+        steps = self._envs.call(groups.step, actions) if self._grouping else self._envs.step(actions, self.playing)
+        self.totals += steps.rewards
+        self.length += 1
+        cut = np.full(len(actions), self.length >= player.longest)
+        if player.stuck_steps:
+            self._repeats, self._actions = self._repeats * (actions == self._actions).all(axis=1) + 1, actions
+            cut |= self._repeats >= player.stuck_steps
+        if steps.onward:
+            self._follow_group(steps.onward, cut)
+        else:
+            self._follow_lone(steps, cut)
+
+    def _follow_lone(self, steps: Steps, cut: np.ndarray) -> None:
+        """A row is dropped when its episode is over."""
+        self.observations, self.masks = steps.observations, steps.masks
+        self._scores.steps += len(self.playing)
+        ended = np.logical_or(steps.terminated, steps.truncated)
+        if (over := ended | cut).any():
+            for row in reversed(np.flatnonzero(over).tolist()):
+                self._end(self.playing[row], self.totals[row], steps.last_infos.get(row, {}) if ended[row] else None)
+            self.observations, self.recurrent_state = self.observations[~over], self.recurrent_state[~over]
+            self.totals, self._repeats, self._actions = self.totals[~over], self._repeats[~over], self._actions[~over]
+            self.masks = None if self.masks is None else self.masks[~over]
+
+    def _follow_group(self, onward: Onward, cut: np.ndarray) -> None:
+        """All rows go on, and the group says which episodes have ended."""
+        self.observations, self.masks, starts = onward.standing
+        self.recurrent_state, totals = self.recurrent_state * ~starts[:, None], self.totals
+        self._scores.steps += int(onward.live.sum())
+        self._took_part |= onward.live
         for unit, _, total, info in onward.finished:
             if unit in self.playing:
-                self.playing.remove(unit)
-                scores.returns[first + unit], scores.infos[first + unit] = total, info
-        if self._length >= self._config.eval_max_steps:
-            totals = [self._totals.mean()] if self._grouping and self._grouping.agents else self._totals
-            for unit in self.playing:
-                scores.returns[first + unit] = float(totals[unit])
-            scores.cut, self.playing = scores.cut + len(self.playing), []
+                self._end(unit, total, info)
+        if self._grouping and self._grouping.agents:  # They share one episode.
+            cut, totals = cut.all(keepdims=True), totals[self._took_part].mean(keepdims=True)
+        for unit in [unit for unit in self.playing if cut[unit]]:
+            self._end(unit, totals[unit], None)
 
-    def _keep(self, rows: np.ndarray) -> None:
-        self.playing = np.array(self.playing)[rows].tolist()
-        self._observations, self._recurrent_state = self._observations[rows], self._recurrent_state[rows]
-        self._totals, self._repeats, self._actions = (
-            self._totals[rows],
-            self._repeats[rows],
-            self._actions[rows],
-        )
-        self._masks = None if self._masks is None else self._masks[rows]
+    def _end(self, unit: int, total: float, info: Info | None) -> None:
+        """An episode that was cut has no `info`."""
+        scores, place = self._scores, self._first + unit
+        scores.returns[place], scores.lengths[place], scores.infos[place] = float(total), self.length, info or {}
+        scores.cut += info is None
+        self.playing.remove(unit)

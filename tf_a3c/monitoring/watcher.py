@@ -3,20 +3,21 @@
 import contextlib
 import shutil
 import threading
-from typing import Any
 
 import numpy as np
 from PIL import Image
 from rich.text import Text
 
+from tf_a3c.config.waiting import Call
 from tf_a3c.core.parameter_server import ParameterServer
 from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.envs import frames
-from tf_a3c.envs.vector import EnvFailure, VectorEnv
+from tf_a3c.envs.vector import as_failure
 from tf_a3c.models import choosing
 from tf_a3c.models.backend import tf
 from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.monitoring.evaluator import MOST_ENVIRONMENTS
+from tf_a3c.monitoring.scoring import Episodes, Player, score
 
 
 class Watcher:
@@ -25,46 +26,39 @@ class Watcher:
     def __init__(self, factory: WorkerFactory, server: ParameterServer, delay: float) -> None:
         self._factory, self._server = factory, server
         self.delay, self.detailed = delay, False
-        self.view: list[Any] = [Text("starting an environment…")]
+        self._policy = factory.scoring_policy(np.random.default_rng(), sample=True)
+        self.view = [Text("starting an environment…")]
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
-        self._thread.start()
+        self._call = Call(self._run).start("watcher")
 
     def close(self) -> None:
         self._closed.set()
-        self._thread.join(2)
+        self._call.wait(2)
 
     def _run(self) -> None:
-        config = self._factory.config
+        config, player = self._factory.config, Player(self._policy.act, self._policy.recurrent_size)
         index = config.workers * config.envs_per_worker + MOST_ENVIRONMENTS  # After the evaluator's.
         try:
             with contextlib.closing(self._factory.open_envs([index])) as envs:
-                while not self._closed.is_set():
-                    self._play(envs)
-        except EnvFailure as failure:
-            self.view = [Text(f"cannot watch: the environment {failure.cause}")]
+                while True:
+                    score(envs, 1, player, self._factory.task, [None], self._watch)
+        except Exception as error:
+            self.view = [Text(f"cannot watch: the environment {as_failure(error).cause}")]
 
-    def _play(self, envs: VectorEnv) -> None:
-        policy = self._factory.scoring_policy(np.random.default_rng(), sample=True)
-        observation, mask = envs.reset(0, None)
-        observations, masks = observation[None], None if mask is None else mask[None]
-        recurrent_state, total = np.zeros((1, policy.recurrent_size), np.float32), 0.0
-        while not self._closed.wait(self.delay):
-            policy.sync(self._server.pull())
-            actions, outputs, next_state = policy.act(observations, masks, recurrent_state)
-            details = [self._details(observations, recurrent_state, outputs[0], masks)] if self.detailed else []
-            self.view = [self._picture(observations[0]), Text(f"watching: return {total:.4g}"), *details]
-            steps = envs.step(actions)
-            observations, masks, recurrent_state, total = (
-                steps.observations,
-                steps.masks,
-                next_state,
-                total + steps.rewards[0],
-            )
-            if steps.terminated[0] or steps.truncated[0]:
-                return
+    def _watch(self, episodes: Episodes) -> None:
+        if self._closed.wait(self.delay):
+            raise SystemExit  # Of this thread only.
+        self._policy.sync(self._server.pull())
+        details = (
+            [self._details(episodes.observations, episodes.masks, episodes.recurrent_state)] if self.detailed else []
+        )
+        self.view = [
+            self._drawn(episodes.observations[0]),
+            Text(f"watching: return {episodes.totals[0]:.4g}"),
+            *details,
+        ]
 
-    def _details(self, observations: np.ndarray, recurrent_state: np.ndarray, outputs: np.ndarray, masks: Any) -> Text:
+    def _details(self, observations: np.ndarray, masks: np.ndarray | None, recurrent_state: np.ndarray) -> Text:
         snapshot, layout = self._server.pull(), self._factory.task.actions
         weights, networks = tf.constant(snapshot.weights), self._server.networks
         local = LocalNetworks(networks, weights, snapshot.observation_scaling, snapshot.return_scaling)
@@ -75,24 +69,26 @@ class Watcher:
         if critic := networks.heads.get("critic"):
             value = local.value(features, local.mean_actions(features) if critic.reads_actions else None)
             fields.append(f"value {float(value[0]):.3g}")
-        for options in layout.logit_slices:
-            odds = np.exp(outputs[options] - outputs[options].max()) * (1 if masks is None else masks[0, options])
-            fields.append("probabilities " + " ".join(f"{p:.2f}" for p in odds / (odds.sum() or 1)))
+        _, outputs, _ = self._policy.act(observations, masks, recurrent_state)
+        for chances in choosing.probabilities(layout, outputs, masks):
+            fields.append("probabilities " + " ".join(f"{p:.2f}" for p in chances[0]))
         if layout.continuous_dims:
-            means = choosing.greedy(layout, outputs[None], masks)[0, len(layout.discrete_dims) :]
+            means = choosing.greedy(layout, outputs, masks)[0, len(layout.discrete_dims) :]
             fields.append("means " + " ".join(f"{mean:+.2f}" for mean in means))
         return Text("   ".join(fields))
 
-    def _picture(self, observation: np.ndarray) -> Text:
+    def _drawn(self, observation: np.ndarray) -> Text:
         if not self._factory.task.observations.images:
             return Text("sees " + np.array2string(observation, 200, precision=2, threshold=24, suppress_small=True))
         columns, rows = shutil.get_terminal_size()
         side = max(2, min(observation.shape[1], columns, 2 * (rows - 6))) // 2 * 2
-        pixels = np.asarray(frames.picture(observation[-1]).convert("RGB").resize((side, side), Image.Resampling.BOX))
-        picture = Text(no_wrap=True)
+        pixels = np.asarray(
+            frames.for_showing(observation[-1]).convert("RGB").resize((side, side), Image.Resampling.BOX)
+        )
+        text = Text(no_wrap=True)
         for upper, lower in zip(pixels[::2].tolist(), pixels[1::2].tolist()):  # A character is two pixels.
             for top, bottom in zip(upper, lower):
-                picture.append("▀", "rgb({},{},{}) on rgb({},{},{})".format(*top, *bottom))
-            picture.append("\n")
-        picture.rstrip()
-        return picture
+                text.append("▀", "rgb({},{},{}) on rgb({},{},{})".format(*top, *bottom))
+            text.append("\n")
+        text.rstrip()
+        return text

@@ -211,6 +211,13 @@ class Policy:
         columns: list[Any] = [spaces.pick(masks, path) for path, _ in spaces.leaves(space)]
         return [spaces.nest(space, iter(row)) for row in zip(*columns, strict=True)]
 
+    def _act_on_rows(
+        self, encoded: np.ndarray, masks: np.ndarray | None, recurrent_state: np.ndarray, sample: bool | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As a worker's behaviour acts: encoded arrays in and out."""
+        outputs, recurrent_state = self._outputs(encoded, recurrent_state)
+        return self._choose(outputs, masks, sample), outputs, recurrent_state
+
     def _outputs(self, encoded: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs, recurrent_state = self._forward(encoded, recurrent_state)
         return self._saved.to_our_outputs(outputs) if self._saved.to_our_outputs else outputs, recurrent_state
