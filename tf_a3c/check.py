@@ -6,7 +6,6 @@ The exit status is 0 if it can be trained on, warnings or not, and 2 if not.
 """
 
 import dataclasses
-import statistics
 import sys
 import traceback
 from collections.abc import Sequence
@@ -31,23 +30,22 @@ from tf_a3c.saving import atomic
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(EnvSettings):
+class CheckFlags(EnvSettings):
     steps: int = option(1000, count(1, 100_000), "Random steps to take.")
     seconds: float = option(5.0, real(0, above=True), "Take fewer if they would last longer than this.")
     picture: str | None = option(None, text, "Write the preprocessed frame stacks, numbered, to this .png.")
 
 
 def _check(given: dict[str, Any]) -> None:
-    settings, make_env = Settings(**given), EnvMaker(env_settings(given))
+    settings, make_env = CheckFlags(**given), EnvMaker(env_settings(given))
     with probe.closing(_open(make_env)) as env:
         print(f"observations: {env.observation_space}\nactions:      {env.action_space}")
         if settings.picture and not (frames.shows_images(env) and settings.picture.lower().endswith(".png")):
             raise UsageError("--picture needs an environment that shows images, and a name that ends in .png.")
         refuse_running_normalisers(env)
         try:
-            trial = checkup.run_trial(env, settings.steps, settings.seconds)
-            findings = list(checkup.findings(env, trial))
-            findings += _speed(env, make_env, statistics.median_low(trial.seconds), min(settings.seconds, 1.0))
+            findings, step_seconds = checkup.examine(env, settings.steps, settings.seconds)
+            findings += _speed(env, make_env, step_seconds, min(settings.seconds, 1.0))
             sheet = contact_sheet.draw(env) if settings.picture else None
         except UsageError:
             raise
@@ -56,7 +54,7 @@ def _check(given: dict[str, Any]) -> None:
         except (Exception, SystemExit) as error:
             traceback.print_exception(error, file=sys.stdout)
             raise UsageError(f"the environment {as_failure(error).cause}. The traceback above shows where.") from None
-    for finding in [checkup.Finding("ok", "reset and step follow Gymnasium's API"), *findings]:
+    for finding in findings:
         print(f"{finding.level:<8} {finding.text}")
     if sheet and settings.picture:
         try:
@@ -91,20 +89,20 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
         second = make_env(1)
     except Exception:
         second = None
-    if second is not None and second.unwrapped is env.unwrapped:
-        raise UsageError(f"the environment {SHARED}.")
-    if second is not None:
+    else:
+        if second.unwrapped is env.unwrapped:
+            raise UsageError(f"the environment {SHARED}.")
         probe.close_env(second)
     traits = probe.traits_of(env, make_env, probe.task_of(env), step_seconds)
     traits = dataclasses.replace(traits, wants_processes=traits.wants_processes or second is None)
     choice = auto.choose(traits)
-    advice = [] if "runtime" in choice.settings else [_placing(traits, held, lone=second is None)]
+    advice = [] if "runtime" in choice.settings else [_runtime_for(traits, held, lone=second is None)]
     advice.append((choice.flags, f", which --algo=auto picks: {choice.reason}"))
     timing = f"a step takes {step_seconds * 1000:.3g} ms and {'holds' if held else 'releases'} the GIL"
     return [checkup.Finding("ok", timing), *(checkup.Finding("use", it + why, tuple(it.split())) for it, why in advice)]
 
 
-def _placing(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, str]:
+def _runtime_for(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, str]:
     """Flags, and the words that follow them. For quick steps, the algorithm's own number of workers suits it."""
     workers = f" --workers={usable_cores()}" if traits.slow or lone else ""
     if lone:
@@ -121,7 +119,7 @@ def _placing(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, str]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return command.run(_check, __doc__, options_of(Settings), arguments)
+    return command.run(_check, __doc__, options_of(CheckFlags), arguments)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import parallel_to_aec
+from PIL import Image, ImageSequence
 
 import tf_a3c
 from tests import toys
@@ -114,7 +115,9 @@ def test_agents_that_leave_and_join_have_their_known_values(train, tmp_path, cap
     assert result.summary["best_eval_return"] == 3
     assert result.summary["steps"] == pytest.approx(9 * result.summary["episodes"], abs=60)
     assert play.main([f"--run_dir={result.run_dir}", f"--video={tmp_path}/a.gif", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == [3] and (tmp_path / "a.gif").exists()
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == [3]
+    with Image.open(tmp_path / "a.gif") as gif:  # It ends on the episode's last frame, not on the next one's first.
+        assert [frame.convert("L").getpixel((0, 0)) for frame in ImageSequence.Iterator(gif)] == [0, 50, 100, 150, 200]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Runs an environment briefly with random actions, and says what would trouble training."""
 
-import contextlib
+import collections
 import copy
 import dataclasses
 import statistics
@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import gymnasium as gym
 import numpy as np
 
+from tf_a3c.config.waiting import Call
 from tf_a3c.envs import frames, probe, spaces, trials
 from tf_a3c.envs.limits import time_limit
 
@@ -22,54 +23,41 @@ class Finding:
     flags: tuple[str, ...] = ()  # That it advises for training.
 
 
-@dataclasses.dataclass
-class Trial:
-    """What happened in some random steps."""
-
-    seen: list[trials.Seen]  # From resets too, and with copies of the observations.
-    reuses_buffer: bool
-
-    @property
-    def seconds(self) -> list[float]:
-        return [seen.seconds for seen in self.seen if seen.seconds is not None]
-
-    @property
-    def rewards(self) -> list[float]:
-        return [seen.reward for seen in self.seen if seen.seconds is not None]
-
-    @property
-    def ends(self) -> int:
-        return sum(seen.ended for seen in self.seen)
-
-
-def run_trial(env: gym.Env, steps: int, seconds: float) -> Trial:
-    task, copies, reuses_buffer, previous = probe.task_of(env), [], False, None
-    for seen in trials.wander(env, task, steps, seconds):
+def examine(env: gym.Env, most_steps: int, seconds: float) -> tuple[list[Finding], float]:
+    """Also gives the seconds that a step takes."""
+    task, seen, reuses_buffer, previous = probe.task_of(env), [], False, None
+    for it in trials.wander(env, task, most_steps, seconds):
         if previous and not previous.warning:
             reuses_buffer |= not np.array_equal(task.observations.encode(previous.observation), previous.encoded)
-        copies.append(seen._replace(observation=copy.deepcopy(seen.observation)))
-        previous = seen
-    return Trial(copies, reuses_buffer)
+        seen.append(it._replace(observation=copy.deepcopy(it.observation)))
+        previous = it
+    durations = [it.seconds for it in seen if it.seconds is not None]
+    repeats = trials.same(seen, trials.wander(env, task, min(len(durations), 100), sum(durations) + 1))
+    return list(_findings(env, seen, repeats, reuses_buffer)), statistics.median_low(durations)
 
 
-def findings(env: gym.Env, trial: Trial) -> Iterator[Finding]:
+def _findings(env: gym.Env, seen: list[trials.Seen], repeats: bool, reuses_buffer: bool) -> Iterator[Finding]:
     layout = probe.task_of(env).observations
+    rewards, ends = [it.reward for it in trials.steps_of(seen)], sum(it.ended for it in seen)
+    yield Finding("ok", "reset and step follow Gymnasium's API")
     yield Finding("ok", "observations and rewards are finite")
-    yield _in_space(env, trial)
-    yield _seeding(env, trial)
-    yield from _scales(trial, None if layout.images else np.array([s.encoded[layout.measured] for s in trial.seen]))
-    yield from (Finding("warning", line) for line in (frames.erasure(env), probe.left_out(env)) if line)
-    if trial.reuses_buffer:
-        yield Finding(
-            "warning", "it reuses one observation buffer. tf_a3c copies, but wrappers may not: return a copy."
-        )
+    yield _in_space(env, seen)
+    if repeats:
+        yield Finding("ok", "the same seed and actions give the same episode")
+    else:
+        yield Finding("warning", f"it {trials.IGNORES_SEED}")
+    features = np.zeros(0) if layout.images else np.array([it.encoded[layout.measured] for it in seen])
+    warnings = [*_odd_scales(features, rewards, ends), frames.erasure(env), probe.left_out(env)]
+    if reuses_buffer:
+        warnings.append("it reuses one observation buffer. tf_a3c copies, but wrappers may not: return a copy.")
+    yield from (Finding("warning", line) for line in warnings if line)
     if limit := time_limit(env):
         yield Finding("ok", f"episodes are cut at {limit:,} steps")
     else:
-        seen = f"{trial.ends} episodes ended" if trial.ends else "no episode ended"
+        ended = f"{ends} episodes ended" if ends else "no episode ended"
         yield Finding(
             "warning",
-            f"no time limit is declared, and {seen} in {len(trial.rewards):,} steps. "
+            f"no time limit is declared, and {ended} in {len(rewards):,} steps. "
             "If a policy could go on for ever, add --max_episode_steps.",
         )
 
@@ -88,18 +76,18 @@ def holds_gil(env: gym.Env, seconds: float) -> bool:
             time.sleep(0.001)
             delays.append(time.perf_counter() - started)
 
-    napper, cpu = threading.Thread(target=nap), time.thread_time()
-    napper.start()
-    with contextlib.ExitStack() as ending:
-        ending.callback(napper.join)
-        ending.callback(done.set)
-        run_trial(env, 10_000, seconds)
+    task, napper, cpu = probe.task_of(env), Call(nap).start("napping"), time.thread_time()
+    try:
+        collections.deque(trials.wander(env, task, 10_000, seconds), maxlen=0)
+    finally:
+        done.set()
+    napper.result()
     computes = time.thread_time() - cpu > 0.1 * sum(delays)
     return computes and sum(delay for delay in delays if delay > 0.0025) > 0.6 * sum(delays)
 
 
-def _in_space(env: gym.Env, trial: Trial) -> Finding:
-    for seen in trial.seen:
+def _in_space(env: gym.Env, walk: list[trials.Seen]) -> Finding:
+    for seen in walk:
         if seen.warning:
             return Finding("warning", seen.warning)
         for path, leaf in spaces.leaves(env.observation_space):
@@ -120,23 +108,11 @@ def _outlier(value: object, leaf: spaces.Leaf, path: Sequence[object]) -> str | 
     return None
 
 
-def _seeding(env: gym.Env, trial: Trial) -> Finding:
-    if trials.same(trial.seen, run_trial(env, min(len(trial.rewards), 100), sum(trial.seconds) + 1).seen):
-        return Finding("ok", "the same seed and actions give the same episode")
-    return Finding("warning", f"it {trials.IGNORES_SEED}")
-
-
-def _scales(trial: Trial, features: np.ndarray | None) -> Iterator[Finding]:
-    if features is not None and features.size and (largest := np.abs(features).max()) > 1000:
-        yield Finding(
-            "warning",
-            f"odd scale: observations reach {largest:.3g}. Keep --normalize_observations on, or rescale.",
-        )
-    largest = max(map(abs, trial.rewards))
+def _odd_scales(features: np.ndarray, rewards: list[float], ends: int) -> Iterator[str]:
+    if (largest := np.abs(features).max(initial=0)) > 1000:
+        yield f"odd scale: observations reach {largest:.3g}. Keep --normalize_observations on, or rescale."
+    largest = max(map(abs, rewards))
     if largest > 1000 or 0 < largest < 1e-4:
-        yield Finding("warning", f"odd scale: rewards reach {largest:.3g}. Keep --normalize_returns on, or rescale.")
-    if statistics.pvariance(trial.rewards) == 0 and (not trial.ends or largest == 0):
-        yield Finding(
-            "warning",
-            f"every random step paid {trial.rewards[0]:g}. If rewards are rare, shape them or try --noisy.",
-        )
+        yield f"odd scale: rewards reach {largest:.3g}. Keep --normalize_returns on, or rescale."
+    if len(set(rewards)) == 1 and (not ends or largest == 0):
+        yield f"every random step paid {rewards[0]:g}. If rewards are rare, shape them or try --noisy."

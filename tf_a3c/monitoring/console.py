@@ -1,10 +1,13 @@
 """Commands typed while a run trains in a terminal."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import rich
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from tf_a3c.config import flag_files
@@ -89,9 +92,9 @@ class Console:
         self._say(f"watching waits {self._delay:g} s a step")
 
     def _show_weights(self) -> None:
-        lines = [f"{'part':<8}{'shape':<20}{'mean':>10}{'std':>10}{'min':>10}{'max':>10}"]
+        table = Table("part", "shape", "mean", "std", "min", "max", box=None, header_style=None)
         for part, arrays in self._server.networks.layout.split(self._server.pull().weights).items():
             for array in arrays:
-                figures = "".join(f"{f(array):>10.4f}" for f in (np.mean, np.std, np.min, np.max))
-                lines.append(f"{part:<8}{str(array.shape):<20}{figures}")
-        self._say("\n".join(lines))
+                table.add_row(part, str(array.shape), *(f"{f(array): .4f}" for f in (np.mean, np.std, np.min, np.max)))
+        rich.print(table, file=(text := io.StringIO()))  # As text, since log.txt gets it too.
+        self._say(text.getvalue().rstrip())

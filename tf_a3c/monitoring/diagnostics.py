@@ -50,29 +50,24 @@ class Diagnostics:
             return []
         self._poor_updates = self._poor_updates + self._window.updates if self._failing() else 0
         means, self._window = self._window.means(), Metrics()
-        findings = {name: text for name, text in self._findings(means, progress) if name not in self._said}
-        self._said |= set(findings)
-        return list(findings.values())
+        findings = {text.partition(":")[0]: text for text in self._findings(means, progress)}
+        said, self._said = self._said, self._said | set(findings)
+        return [text for topic, text in findings.items() if topic not in said]
 
-    def _findings(self, means: dict[str, float], progress: float) -> Iterator[tuple[str, str]]:
+    def _findings(self, means: dict[str, float], progress: float) -> Iterator[str]:
+        """What comes before a colon is the topic, which is raised once."""
         config, actions = self._config, self._actions
         if means["staleness"] > _HIGH_STALENESS and self._staleness_advice:
             yield (
-                "staleness",
-                (
-                    f"high staleness: gradients are {means['staleness']:.0f} updates old when they are applied. "
-                    + self._staleness_advice
-                ),
+                f"high staleness: gradients are {means['staleness']:.0f} updates old when they are applied. "
+                + self._staleness_advice
             )
         # A solved task's returns are all equal too, but they are not its lowest.
         if self._equal >= (_EPISODES if progress - self._equal_since >= 0.25 else _MANY_EPISODES):
             yield (
-                "flat",
-                (
-                    f"equal returns: the last {self._equal:,} episodes all returned {self.lowest_return:g}, so nothing "
-                    "tells good actions from bad. Unless that is the best there is, reward progress towards "
-                    "the goal, allow longer episodes, or start from the flags of --preset=mountain_car."
-                ),
+                f"equal returns: the last {self._equal:,} episodes all returned {self.lowest_return:g}, so nothing "
+                "tells good actions from bad. Unless that is the best there is, reward progress towards "
+                "the goal, allow longer episodes, or start from the flags of --preset=mountain_car."
             )
         means = collections.defaultdict(lambda: math.nan, means)  # What an algorithm does not log raises no warning.
         if not self._poor_updates and len(self._recent) == _EPISODES and means["explained_variance"] > 0.5:
@@ -83,28 +78,19 @@ class Diagnostics:
         collapsed = 0.01 * sum(map(math.log, actions.discrete_dims)) - 2.5 * actions.continuous_dims
         if means["entropy"] < collapsed and not config.noisy:
             yield (
-                "entropy",
-                (
-                    f"entropy collapse: the policy has stopped exploring (entropy {means['entropy']:.3g}) and "
-                    "returns are poor. Lower --actor_lr or raise --entropy_beta."
-                ),
+                f"entropy collapse: the policy has stopped exploring (entropy {means['entropy']:.3g}) and "
+                "returns are poor. Lower --actor_lr or raise --entropy_beta."
             )
         if means["saturation"] > 0.95:
             yield (
-                "saturation",
-                (
-                    f"saturated actions: {means['saturation']:.0%} of them sit at a bound and returns are poor. "
-                    "Lower --actor_lr, or check the bounds of the action space."
-                ),
+                f"saturated actions: {means['saturation']:.0%} of them sit at a bound and returns are poor. "
+                "Lower --actor_lr, or check the bounds of the action space."
             )
         had_time = self._updates > _PATIENCE and progress > 0.25
         if had_time and means["explained_variance"] < 0.02 and not self._critic_has_helped:
             yield (
-                "critic",
-                (
-                    "the critic explains nothing of the returns, which are not improving. Check that observations "
-                    "show what rewards depend on; try --lstm, or another --critic_lr."
-                ),
+                "the critic explains nothing of the returns, which are not improving. Check that observations "
+                "show what rewards depend on; try --lstm, or another --critic_lr."
             )
 
     def _failing(self) -> bool:

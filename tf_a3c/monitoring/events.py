@@ -1,23 +1,19 @@
 """TensorBoard's event files, written from the calling thread."""
 
-import contextlib
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-Optional = Callable[[str], contextlib.AbstractContextManager[None]]
-
 
 class Events:
     """Every write is inside `optional`, which keeps a failure from the run."""
 
-    def __init__(
-        self, folder: Path, first_step: int, optional: Optional = lambda what: contextlib.suppress(Exception)
-    ) -> None:
+    def __init__(self, folder: Path, first_step: int, optional: Callable[[str], AbstractContextManager[None]]) -> None:
         self._path, self._optional = folder / f"events.out.tfevents.{time.time_ns()}", optional
         self._write(Event(file_version="brain.Event:2"))
         # Tells TensorBoard to drop what an interrupted run logged after the checkpoint.

@@ -14,6 +14,8 @@ from tf_a3c.saving import atomic
 
 Sink = Callable[[np.ndarray], None]
 _FASTEST_GIF = 50  # Frames a second. Viewers slow a faster one down, so frames are dropped.
+_REMEDY = "Give it render_mode='rgb_array' in its metadata and constructor, or drop --render and --video."
+# A palette for each frame: ffmpeg's fixed one shifts colours, and one for the whole film would hold it in memory.
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 
 
@@ -29,6 +31,8 @@ def showing(env: gym.Env, in_window: bool, video: str | None) -> Iterator[Callab
         if in_window:
             raise UsageError("--render needs a display, and there is none. Use --video=FILE.gif.")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if env.render_mode != "rgb_array":
+        raise UsageError(f"this environment cannot render. {_REMEDY}")
     rate = env.metadata.get("render_fps") or 30
     sinks: list[Sink] = []
 
@@ -46,15 +50,12 @@ def showing(env: gym.Env, in_window: bool, video: str | None) -> Iterator[Callab
 
 
 def _frame(env: gym.Env) -> np.ndarray:
-    remedy = "Give it render_mode='rgb_array' in its metadata and constructor, or drop --render and --video."
-    if env.render_mode != "rgb_array":
-        raise UsageError(f"this environment cannot render. {remedy}")
     try:
         frame = np.asarray(env.render())
     except Exception as error:
         raise UsageError(f"this environment cannot render: {one_line(error)}. Mend that, or drop the flag.") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise UsageError(f"this environment's render returns no image. {remedy}")
+        raise UsageError(f"this environment's render returns no image. {_REMEDY}")
     return np.ascontiguousarray(frame[..., :3], np.uint8)
 
 

@@ -10,16 +10,13 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
-from tf_a3c.envs.making import EnvMaker
-from tf_a3c.envs.task import Task
-from tf_a3c.envs.vector import EnvFailure, Result, Steps
+from tf_a3c.envs.vector import EnvFailure
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.runtimes.subprocesses import Program, python_running
 from tf_a3c.runtimes.timeouts import POLL_SECONDS, timed_out
@@ -101,20 +98,3 @@ class Child:
         if status and status < 0:
             return EnvFailure(f"lost its process to signal {-status} ({signal.strsignal(-status)})")
         return EnvFailure(f"ended its process with status {status}")
-
-
-class ProcessVectorEnv:
-    def __init__(self, make_env: EnvMaker, task: Task, indices: Sequence[int], timeout: float | None) -> None:
-        from tf_a3c.runtimes.child import open_envs
-
-        self._child = Child(timeout, open_envs, make_env, task, indices)
-        self.close, self.abort = self._child.close, self._child.abort
-
-    def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._child.call("reset", which, seed)
-
-    def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
-        return self._child.call("step", actions, which)
-
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        return self._child.call("call", function, *arguments)

@@ -5,6 +5,7 @@ batches back, with the new rows of any replay buffer.
 import concurrent.futures
 import contextlib
 import copy
+import functools
 import logging
 import os
 import queue
@@ -20,7 +21,6 @@ import numpy as np
 
 from tf_a3c.config.extras import install_command
 from tf_a3c.config.settings import Config
-from tf_a3c.envs.calls import EnvCall
 from tf_a3c.envs.restarts import Restarts
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.experience.records import Report, ServerHandle, Snapshot, State
@@ -114,20 +114,9 @@ class _Mailbox:
     def pull(self) -> Snapshot:
         return self.snapshot
 
-    def pull_newest(self) -> Snapshot:
-        return self._ask("pull_newest")
-
-    def push(self, gradient: np.ndarray | None, report: Report) -> Snapshot:
-        return self._ask("push", gradient, report)
-
-    def update(self, batch: tuple, rows: np.ndarray, report: Report) -> Snapshot:
-        return self._ask("update", batch, rows, report)
-
-    def has_budget(self, worker: int, unreported: int) -> bool:
-        return self._ask("has_budget", worker, unreported)
-
-    def env_calls(self, after: int, until: int) -> list[EnvCall]:
-        return self._ask("env_calls", after, until)
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        """The server's other methods are answered by the driver."""
+        return functools.partial(self._ask, method)
 
     def saved_rows(self) -> Iterator[Rows]:
         while rows := self._ask("next_rows"):

@@ -4,24 +4,24 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from tf_a3c.config.waiting import Call
 from tf_a3c.envs.task import Task
-from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv, Result, Steps
+from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv
 
 POLL_SECONDS = 0.05
-T = TypeVar("T")
 
 
 def timed_out(seconds: float) -> EnvFailure:
     return EnvFailure(f"took longer than --env_timeout={seconds:g} seconds")
 
 
-class TimedVectorEnv:
+class TimedThread:
+    """Builds a LocalVectorEnv, and calls its methods, as a `Child` would."""
+
     def __init__(self, make_env: Callable[[int], gym.Env], task: Task, indices: Sequence[int], seconds: float) -> None:
         self._seconds = seconds
         self._requests: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
@@ -29,19 +29,13 @@ class TimedVectorEnv:
         self._thread = threading.Thread(target=self._serve, name="environments", daemon=True)
         self._thread.start()
         try:
-            self._envs = self._call(lambda: LocalVectorEnv(make_env, task, indices, self._restart_timer), timed=False)
+            self._envs = self._await(Call(LocalVectorEnv, make_env, task, indices, self._start_timer), timed=False)
         except EnvFailure:
             self.close()
             raise
 
-    def reset(self, which: int, seed: int | None) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._call(lambda: self._envs.reset(which, seed))
-
-    def step(self, actions: np.ndarray, which: Sequence[int] | None = None) -> Steps:
-        return self._call(lambda: self._envs.step(actions, which))
-
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        return self._call(lambda: self._envs.call(function, *arguments))
+    def call(self, method: str, *arguments: object) -> Any:
+        return self._await(Call(getattr(self._envs, method), *arguments))
 
     def close(self) -> None:
         self._requests.put(None)  # If the hung call ever returns, its thread closes the environments.
@@ -50,12 +44,12 @@ class TimedVectorEnv:
     def abort(self) -> None:
         self._abandoned = True
 
-    def _restart_timer(self) -> None:
+    def _start_timer(self) -> None:
         self._started = time.monotonic()
 
-    def _call(self, request: Callable[[], T], timed: bool = True) -> T:
-        self._restart_timer()
-        self._requests.put(call := Call(request))
+    def _await(self, call: Call, timed: bool = True) -> Any:
+        self._start_timer()
+        self._requests.put(call)
         while not call.wait(POLL_SECONDS):
             if self._abandoned or (timed and time.monotonic() - self._started > self._seconds):
                 self._abandoned = True
