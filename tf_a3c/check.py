@@ -21,7 +21,8 @@ from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import option, options_of
 from tf_a3c.config.settings import ENV_OPTIONS, EnvSettings, env_settings
 from tf_a3c.config.values import as_text, count, real, text
-from tf_a3c.envs import checkup, contact_sheet, frames, probe
+from tf_a3c.envs import contact_sheet, frames, probe
+from tf_a3c.envs.findings import Finding, examine, holds_gil
 from tf_a3c.envs.making import EnvMaker, refuse_running_normalisers
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.vector import SHARED, as_failure
@@ -44,7 +45,7 @@ def _check(given: dict[str, Any]) -> None:
             raise UsageError("--picture needs an environment that shows images, and a name that ends in .png.")
         refuse_running_normalisers(env)
         try:
-            findings, step_seconds = checkup.examine(env, settings.steps, settings.seconds)
+            findings, step_seconds = examine(env, settings.steps, settings.seconds)
             findings += _speed(env, make_env, step_seconds, min(settings.seconds, 1.0))
             sheet = contact_sheet.draw(env) if settings.picture else None
         except UsageError:
@@ -75,7 +76,7 @@ def _open(make_env: EnvMaker) -> gym.Env:
         raise
 
 
-def _command(given: dict[str, Any], findings: list[checkup.Finding]) -> str:
+def _command(given: dict[str, Any], findings: list[Finding]) -> str:
     """To train, with the flags that were given and those that were advised."""
     asked = [f"--{name}={as_text(value)}" for name, value in given.items() if name in ENV_OPTIONS]
     return shell.join(
@@ -83,8 +84,8 @@ def _command(given: dict[str, Any], findings: list[checkup.Finding]) -> str:
     )
 
 
-def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float) -> list[checkup.Finding]:
-    held = checkup.holds_gil(env, seconds)
+def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float) -> list[Finding]:
+    held = holds_gil(env, seconds)
     try:
         second = make_env(1)
     except Exception:
@@ -99,10 +100,10 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
     advice = [] if "runtime" in choice.settings else [_runtime_for(traits, held, lone=second is None)]
     advice.append((choice.flags, f", which --algo=auto picks: {choice.reason}"))
     timing = f"a step takes {step_seconds * 1000:.3g} ms and {'holds' if held else 'releases'} the GIL"
-    return [checkup.Finding("ok", timing), *(checkup.Finding("use", it + why, tuple(it.split())) for it, why in advice)]
+    return [Finding("ok", timing), *(Finding("use", it + why, tuple(it.split())) for it, why in advice)]
 
 
-def _runtime_for(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, str]:
+def _runtime_for(traits: TaskTraits, held: bool, lone: bool) -> tuple[str, str]:
     """Flags, and the words that follow them. For quick steps, the algorithm's own number of workers suits it."""
     workers = f" --workers={usable_cores()}" if traits.slow or lone else ""
     if lone:
@@ -111,7 +112,7 @@ def _runtime_for(traits: TaskTraits, holds_gil: bool, lone: bool) -> tuple[str, 
         return f"--runtime=processes{workers}", ": its metadata asks for them"
     if not traits.slow:
         return "--runtime=threads", ": its steps are too quick to gain from processes"
-    if holds_gil:
+    if held:
         return f"--runtime=processes{workers}", ": threads would only queue for the GIL"
     if traits.images:
         return f"--runtime=threads --workers={usable_cores() + 1}", ": its networks will keep the cores busy"

@@ -130,7 +130,7 @@ class Adapted(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
         return self._read(*results.reset(self.env, seed, options), starts=True, terminated=False)
 
-    def step(self, action: object) -> results.Step:
+    def step(self, action: object) -> results.StepResult:
         observation, reward, terminated, truncated, info = results.step(self.env, action)
         observation, info = self._read(observation, info, False, terminated)
         return observation, reward, terminated, truncated, info

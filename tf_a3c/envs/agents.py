@@ -8,7 +8,7 @@ import numpy as np
 from tf_a3c.config.settings import EnvSettings
 from tf_a3c.envs import adapters, groups, infos, results
 from tf_a3c.envs.task import Grouping
-from tf_a3c.envs.vector import Finished, Onward, Standing, Steps
+from tf_a3c.envs.vector import GroupEpisode, Onward, Standing, Steps
 from tf_a3c.errors import UsageError
 
 Outcome = tuple[float, bool, bool]  # An agent's reward, terminated and truncated.
@@ -107,10 +107,10 @@ class Agents(groups.Group):
         self._last_infos |= {name: self._infos[name] for name in moved}
         return moved
 
-    def _finished(self) -> Finished:
+    def _finished(self) -> GroupEpisode:
         """Its info has each agent's under its name, and the mean of each number over the agents."""
         info = infos.keep(self._last_infos | infos.means(list(self._last_infos.values())))
-        return Finished(0, self._length, sum(self._totals.values()) / max(1, len(self._totals)), info)
+        return GroupEpisode(0, self._length, sum(self._totals.values()) / max(1, len(self._totals)), info)
 
     def _take_in(self, observations: Mapping[str, object], told: results.Info, moved: Mapping[str, Outcome]) -> None:
         """What those that have moved see, and those that join."""

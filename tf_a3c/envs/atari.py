@@ -42,7 +42,7 @@ class Emulators:
     """Whole games with raw rewards, all stepped in one native call. None resets by itself.
 
     The native options for lives, clipping and FIRE stay off: they would hide the true score,
-    `episodic_life` restarts the whole game, and `use_fire_reset` serves only the first ball.
+    `episodic_life` resets the whole game, and `use_fire_reset` serves only the first ball.
     """
 
     def __init__(self, spec: EnvSpec, settings: EnvSettings, count: int, shape: tuple[int, int] | None = None) -> None:
@@ -125,7 +125,7 @@ class Game(gym.Env):
             self._screen = self._twin.reset(0, seed)[0]
         return self._emulator.reset(0, seed), self._info()
 
-    def step(self, action: int) -> results.Step:
+    def step(self, action: int) -> results.StepResult:
         actions = np.array([action], np.int64)
         if self._twin:
             self._screen = self._twin.step(actions)[0][0, 0]

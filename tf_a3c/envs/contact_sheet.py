@@ -1,4 +1,4 @@
-"""A picture of an environment's frame stacks, so that a person can see their order and what a reset does."""
+"""A drawing of an environment's frame stacks, so that a person can see their order and what a reset does."""
 
 import gymnasium as gym
 from PIL import Image, ImageDraw

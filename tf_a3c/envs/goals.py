@@ -43,7 +43,7 @@ def find(layout: ObservationLayout) -> Goals | None:
     return Goals(np.r_[tuple(achieved[path] for path in desired)], slice(spans[0].start, spans[-1].stop))
 
 
-class _Step(NamedTuple):
+class _GoalStep(NamedTuple):
     achieved: object  # None after a bad last observation, which replay holds as zeros.
     desired: object
     info: results.Info
@@ -56,7 +56,7 @@ class GoalLog(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.episodes: collections.deque[list[_Step]] = collections.deque(maxlen=_MOST_EPISODES)
+        self.episodes: collections.deque[list[_GoalStep]] = collections.deque(maxlen=_MOST_EPISODES)
         self._layout = ObservationLayout(env.observation_space)
 
     def reset(self, *, seed: int | None = None, options: results.Info | None = None) -> tuple[object, results.Info]:
@@ -65,21 +65,21 @@ class GoalLog(gym.Wrapper):
         self._desired = copy.deepcopy(spaces.pick(observation, ("desired_goal",)))
         return observation, info
 
-    def step(self, action: object) -> results.Step:
+    def step(self, action: object) -> results.StepResult:
         observation, reward, terminated, _, info = result = results.step(self.env, action)
         if terminated and self._layout.last(observation)[1]:
-            self.episodes[-1].append(_Step(None, self._desired, {}, reward, terminated))
+            self.episodes[-1].append(_GoalStep(None, self._desired, {}, reward, terminated))
             return result
         with contextlib.suppress(LookupError, TypeError):  # A bad observation is named where it is encoded.
             achieved, desired = copy.deepcopy(
                 [spaces.pick(observation, (f"{it}_goal",)) for it in ("achieved", "desired")]
             )
             # The step was judged by the goal that it aimed at, which the environment may since have moved.
-            self.episodes[-1].append(_Step(achieved, self._desired, infos.keep(info), reward, terminated))
+            self.episodes[-1].append(_GoalStep(achieved, self._desired, infos.keep(info), reward, terminated))
             self._desired = desired
         return result
 
-    def relabel(self, steps: Sequence[_Step], later: np.ndarray) -> Relabelled | None:
+    def relabel(self, steps: Sequence[_GoalStep], later: np.ndarray) -> Relabelled | None:
         """`later` [N, K] are the steps whose achieved goals become each step's desired ones."""
         if steps[-1].achieved is None:
             return None
@@ -106,7 +106,9 @@ class GoalLog(gym.Wrapper):
         except Exception:
             return True
 
-    def _for_each(self, compute: Callable[..., Any], steps: Sequence[_Step], goals: list[list[object]]) -> np.ndarray:
+    def _for_each(
+        self, compute: Callable[..., Any], steps: Sequence[_GoalStep], goals: list[list[object]]
+    ) -> np.ndarray:
         """[N, K]. One pair a call comes first, because a function for pairs can misread a batch without an error."""
         calls = [(step.achieved, goal, step.info) for step, row in zip(steps, goals) for goal in row]
         try:

@@ -1,4 +1,4 @@
-"""Environments that step several rows at once and restart by themselves: a vector of them, or agents in one world.
+"""Environments that step several rows at once and reset by themselves: a vector of them, or agents in one world.
 
 A row that is idle for a step, such as an agent that has left, is not *live*, and nothing is learned from it.
 To the code that looks at one environment, a group shows its first row.

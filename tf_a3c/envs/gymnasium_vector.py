@@ -12,10 +12,10 @@ from gymnasium.vector import AutoresetMode, utils
 from tf_a3c.config.settings import EnvSettings
 from tf_a3c.envs import adapters, groups, infos, limits, results
 from tf_a3c.envs.task import Grouping
-from tf_a3c.envs.vector import Finished, Onward, Standing, Steps
+from tf_a3c.envs.vector import GroupEpisode, Onward, Standing, Steps
 from tf_a3c.errors import UsageError
 
-Seen = tuple[object, object]  # A row's observation and mask, as they were given.
+Given = tuple[object, object]  # A row's observation and mask, as they were given.
 Read = tuple[np.ndarray, np.ndarray]  # Encoded observations [rows, ...], and masks [rows, logits].
 
 _DECLARE = 'Set metadata["autoreset_mode"] to the gymnasium.vector.AutoresetMode that it follows'
@@ -24,7 +24,7 @@ _TERMINATED, _TRUNCATED = (functools.partial(results.as_flag, name=name) for nam
 
 
 class Vector(groups.Group):
-    _first: Seen  # The first row's latest, for `reset` and `step` to show.
+    _first: Given  # The first row's latest, for `reset` and `step` to show.
 
     def __init__(self, env: gym.vector.VectorEnv, settings: EnvSettings) -> None:
         if not (hasattr(env, "single_observation_space") and hasattr(env, "single_action_space")):
@@ -39,7 +39,7 @@ class Vector(groups.Group):
         # Some share one `metadata` among all instances, so the attribute is the better witness.
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if mode is None:
-            raise UsageError(f"the vector does not say when it restarts a row. {_DECLARE}.")
+            raise UsageError(f"the vector does not say when it resets a row. {_DECLARE}.")
         self._mode = AutoresetMode(mode)
         self._takes_reset_mask = self._mode == AutoresetMode.DISABLED or isinstance(inner, gym.vector.AsyncVectorEnv)
         self._max_episode_steps = self._time_limit(inner)
@@ -85,7 +85,7 @@ class Vector(groups.Group):
         limits.set_for_rows(inner, asked)
         own = limits.of_rows(inner) or math.inf
         if own < asked or (own > asked and not self._takes_reset_mask):
-            raise UsageError(f"--max_episode_steps cannot change when this vector restarts a row. {_OWN_LIMIT}.")
+            raise UsageError(f"--max_episode_steps cannot change when this vector resets a row. {_OWN_LIMIT}.")
         return asked
 
     def _step(self, actions: Any) -> Steps:
@@ -93,7 +93,7 @@ class Vector(groups.Group):
         info, live, nowhere = results.as_info(info), ~self._resetting, self._nowhere
         rewards = self._column(rewards, "rewards", results.as_reward)
         if rewards[self._resetting].any():
-            raise results.BadResult(f"a reward in a step that should only have restarted its row. {_DECLARE}")
+            raise results.BadResult(f"a reward in a step that should only have reset its row. {_DECLARE}")
         if not np.isfinite(rewards := np.where(live, rewards, 0.0)).all():
             results.as_reward(rewards[~np.isfinite(rewards)][0])  # Which names it.
         terminated = self._column(terminated, "terminations", _TERMINATED).astype(bool) & live
@@ -101,7 +101,7 @@ class Vector(groups.Group):
         self._lengths += live
         self._totals += rewards
 
-        # Of the rows that end, the vector restarts `its`, in this step or the next, and we restart `ours`.
+        # Of the rows that end, the vector resets `its`, in this step or the next, and we reset `ours`.
         ended = terminated | truncated
         its, ours = (nowhere, ended) if self._mode == AutoresetMode.DISABLED else (ended, nowhere)
         if self._cut_at and (cut := (self._lengths >= self._cut_at) & ~ended).any():
@@ -111,8 +111,8 @@ class Vector(groups.Group):
         same_step = self._mode == AutoresetMode.SAME_STEP
         starts, self._resetting = (its, nowhere) if same_step else (self._resetting, its)
 
-        finished: list[Finished] = []
-        finals: dict[int, Seen] = {}  # The last of the rows that already show their next episode.
+        finished: list[GroupEpisode] = []
+        finals: dict[int, Given] = {}  # The last of the rows that already show their next episode.
         for row in np.flatnonzero(ended).tolist():
             told = infos.of_row(info, row)
             if starts[row]:
@@ -124,7 +124,7 @@ class Vector(groups.Group):
                     raise results.BadResult(
                         'a truncated row without its last observation. In SAME_STEP mode, put it in info["final_obs"]'
                     )
-            finished.append(Finished(row, int(self._lengths[row]), float(self._totals[row]), infos.keep(told)))
+            finished.append(GroupEpisode(row, int(self._lengths[row]), float(self._totals[row]), infos.keep(told)))
             self._lengths[row] = self._totals[row] = 0
 
         lasts = {row: self._read_row(row, seen, False, terminated[row]) for row, seen in finals.items()}
@@ -132,12 +132,12 @@ class Vector(groups.Group):
         batch = onward = self._read(observations, info, starts, *ends)
         self._first = finals.get(0, self._first)
         if finished and ours.any():
-            onward, starts = _replaced(batch, self._restart(ours)), starts | ours
+            onward, starts = _replaced(batch, self._reset_some(ours)), starts | ours
         self._standing, (observations, masks) = Standing(*onward, starts), _replaced(batch, lasts)
         following = Onward(live, self._standing, finished)
         return Steps(observations, rewards, terminated, truncated, nowhere, masks, self._warning, onward=following)
 
-    def _restart(self, which: np.ndarray) -> dict[int, Read]:
+    def _reset_some(self, which: np.ndarray) -> dict[int, Read]:
         observations, info = self.env.reset(options={"reset_mask": which})
         rows = self._rows(observations)
         masks = self._masks_of(rows, results.as_info(info)) or [None] * self._size
@@ -184,7 +184,7 @@ class Vector(groups.Group):
         framed = map(self._framed, range(self._size), rows, starts, terminated)
         return np.array(list(map(self._observed, framed, terminated))), allowed
 
-    def _read_row(self, row: int, seen: Seen, starts: bool, terminated: bool = False) -> Read:
+    def _read_row(self, row: int, seen: Given, starts: bool, terminated: bool = False) -> Read:
         """An episode's first step, or else its last."""
         encoded = self._observed(self._framed(row, seen[0], starts, terminated), terminated)
         return encoded, self._allowed(seen[1], ended=not starts)

@@ -19,7 +19,7 @@ from tf_a3c.envs import limits
 from tf_a3c.errors import one_line
 
 Info = dict[str, object]
-Step = tuple[object, float, bool, bool, Info]  # Observation, reward, terminated, truncated, info.
+StepResult = tuple[object, float, bool, bool, Info]  # Observation, reward, terminated, truncated, info.
 
 NOT_FINITE = "is NaN or infinite, look for a division by zero or an unstable step"
 NEW_API = (
@@ -80,7 +80,7 @@ def as_five(result: Any) -> tuple:
     return observation, reward, done and not truncated, truncated, info
 
 
-def step(env: gym.Env, action: object) -> Step:
+def step(env: gym.Env, action: object) -> StepResult:
     try:
         result: tuple = env.step(action)
     except (TypeError, ValueError) as error:

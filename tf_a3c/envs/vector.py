@@ -44,7 +44,7 @@ class Standing(NamedTuple):
     starts: np.ndarray  # [B]; the row's episode begins here
 
 
-class Finished(NamedTuple):
+class GroupEpisode(NamedTuple):
     unit: int  # Which of the group's environments.
     length: int
     total_reward: float
@@ -52,11 +52,11 @@ class Finished(NamedTuple):
 
 
 class Onward(NamedTuple):
-    """What a group adds to a step, since it restarts by itself."""
+    """What a group adds to a step, since it resets by itself."""
 
     live: np.ndarray  # [B]; false where a row was idle
     standing: Standing
-    finished: list[Finished]
+    finished: list[GroupEpisode]
 
 
 class Steps(NamedTuple):

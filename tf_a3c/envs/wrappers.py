@@ -29,7 +29,7 @@ class HoldActions(gym.Wrapper):
         if fps := env.metadata.get("render_fps"):  # A video gets a frame for each action.
             self.metadata = env.metadata | {"render_fps": fps / self.STEPS}
 
-    def step(self, action: object) -> results.Step:
+    def step(self, action: object) -> results.StepResult:
         total = 0.0
         for _ in range(self.STEPS):
             observation, reward, terminated, truncated, info = results.step(self.env, action)

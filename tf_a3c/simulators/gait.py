@@ -33,7 +33,7 @@ class Gait(gym.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         return self._view(observation, np.zeros((2, _MUSCLES), np.float32)), info
 
-    def step(self, action: np.ndarray) -> results.Step:
+    def step(self, action: np.ndarray) -> results.StepResult:
         excitations = np.asarray(action, np.float32).reshape(2, _MUSCLES)[self._order]
         observation, reward, terminated, truncated, info = results.step(self.env, excitations.ravel())
         return self._view(np.asarray(observation), excitations), reward, terminated, truncated, info
