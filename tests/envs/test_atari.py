@@ -11,7 +11,7 @@ from tf_a3c.core.gradients import CompiledGradient
 from tf_a3c.envs.atari_vector import NativeAtari
 from tf_a3c.envs.vector import LocalVectorEnv
 from tf_a3c.models import backend
-from tf_a3c.runtimes import placement
+from tf_a3c.runtimes import hosting
 from tf_a3c.saving import exports, resuming
 
 FIRE = 1
@@ -188,7 +188,7 @@ def test_the_papers_networks_have_the_papers_sizes(network, weights):
 def test_games_in_one_native_batch_are_the_games_alone():
     the_plan, rng = plan("ALE/Breakout-v5", max_episode_frames=800), np.random.default_rng(0)
     parts = the_plan.config, the_plan.make_env, the_plan.task, False, range(3)
-    together, alone = placement.open_envs(*parts, in_step=True), placement.open_envs(*parts)
+    together, alone = hosting.open_envs(*parts, in_step=True), hosting.open_envs(*parts)
     assert (type(together), type(alone)) == (NativeAtari, LocalVectorEnv)
     for which in range(3):
         np.testing.assert_equal(together.reset(which, which), alone.reset(which, which))

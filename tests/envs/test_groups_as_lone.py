@@ -15,7 +15,7 @@ from tests.envs.test_groups import MODES, collect, native_cartpole, vector
 from tests.experience import test_collector
 from tests.helpers import plan
 from tf_a3c import UsageError, evaluate, load_policy
-from tf_a3c.envs import trials
+from tf_a3c.envs import walks
 from tf_a3c.envs.vector import LocalVectorEnv
 from tf_a3c.monitoring.scoring import Player, score
 
@@ -174,7 +174,7 @@ def test_max_episode_steps_cuts_a_vectors_rows(env, limit):
     assert {episode.length for episode in report.episodes} == {limit} and cut.sum() == len(report.episodes) >= 4
     assert (rollout.next_observations[cut] == limit).all() and (rollout.observations[rollout.starts] == 0).all()
     assert scores(the_plan).returns == [limit] * 2
-    assert [seen.ended for seen in trials.wander(the_plan.make_env(), the_plan.task, limit)].index(True) == limit
+    assert [seen.ended for seen in walks.wander(the_plan.make_env(), the_plan.task, limit)].index(True) == limit
 
 
 def test_max_episode_steps_sets_a_native_vectors_own():
@@ -256,7 +256,7 @@ def test_the_first_row_keeps_its_mask_while_another_restarts():
         return TimeLimit(Masked("info"), length)
 
     the_plan = plan(lambda: SyncVectorEnv([lambda: masked(4), lambda: masked(1)], autoreset_mode="Disabled"))
-    assert [seen.reward for seen in trials.steps_of(trials.wander(the_plan.make_env(), the_plan.task, 20))] == [1] * 20
+    assert [seen.reward for seen in walks.steps_of(walks.wander(the_plan.make_env(), the_plan.task, 20))] == [1] * 20
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -300,7 +300,7 @@ def assert_first_row_is(lone, group, **flags):
     live = found.live[:, 0]
     for name in ("observations", "next_observations", "starts", "truncated"):
         np.testing.assert_array_equal(getattr(found, name)[live, 0], getattr(expected, name)[: live.sum(), 0])
-    assert trials.same(*(trials.wander(it.make_env(), it.task, 5) for it in (alone, together)))
+    assert walks.same(*(walks.wander(it.make_env(), it.task, 5) for it in (alone, together)))
 
 
 @pytest.mark.parametrize("mode", MODES)

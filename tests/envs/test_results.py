@@ -17,7 +17,7 @@ from tf_a3c.envs import probe
 from tf_a3c.envs.atari import Emulators
 from tf_a3c.envs.observations import ObservationLayout
 from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv
-from tf_a3c.runtimes import placement
+from tf_a3c.runtimes import hosting
 
 NAMES = ("observation", "reward", "terminated", "truncated", "info")
 USUAL = dict(zip(NAMES, (np.float32([1]), 2.0, False, False, {})))
@@ -160,6 +160,6 @@ def test_a_native_atari_error_is_a_failure_that_restarts_can_cure(monkeypatch, m
     monkeypatch.setattr(Emulators, "__init__", lambda *arguments: None)
     monkeypatch.setattr(Emulators, method, fall_over)
     with pytest.raises(EnvFailure, match="the emulator fell over") as failure:
-        batch = placement.open_envs(the_plan.config, the_plan.make_env, the_plan.task, False, [0], in_step=True)
+        batch = hosting.open_envs(the_plan.config, the_plan.make_env, the_plan.task, False, [0], in_step=True)
         batch.reset(0, 0) if method == "reset" else batch.step(np.zeros((1, 1)))
     assert failure.value.curable

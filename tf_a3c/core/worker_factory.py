@@ -17,7 +17,7 @@ from tf_a3c.experience.records import ServerHandle
 from tf_a3c.experience.source import Source
 from tf_a3c.models.acting import ActorFactory
 from tf_a3c.models.networks import Networks
-from tf_a3c.runtimes import placement
+from tf_a3c.runtimes import hosting
 from tf_a3c.runtimes.turns import Lanes, NoTurns, Turns
 
 _MOST_LANES = 3  # Each makes gradients an update staler than the rates were chosen for.
@@ -32,9 +32,9 @@ class WorkerFactory:
     ) -> None:  # fmt: skip
         self.algorithm, self.stopping, self.actors = algorithm, stopping, ActorFactory(networks)
         self.config, self.task = networks.config, networks.task
-        self.open_envs = functools.partial(placement.open_envs, self.config, make_env, self.task, remote)
+        self.open_envs = functools.partial(hosting.open_envs, self.config, make_env, self.task, remote)
         self.open_eval_envs = functools.partial(
-            placement.open_envs,
+            hosting.open_envs,
             self.config,
             make_eval_env or make_env,
             dataclasses.replace(self.task, hindsight=False),

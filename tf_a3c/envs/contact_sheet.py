@@ -3,7 +3,7 @@
 import gymnasium as gym
 from PIL import Image, ImageDraw
 
-from tf_a3c.envs import frames, probe, trials
+from tf_a3c.envs import frames, probe, walks
 
 _SHOWN_STEPS = (0, 1, 2, 30, 31)  # Of the first episode; then a reset and the step after it.
 _CELL, _CAPTION, _MARGIN = 126, 16, 70
@@ -13,7 +13,7 @@ def draw(env: gym.Env) -> Image.Image:
     """One stack a row, oldest frame on the left. A frame's number is the step that produced it."""
     task, rows = probe.task_of(env), []
     for shown in (_SHOWN_STEPS, (0, 1)):
-        for step, seen in enumerate(trials.wander(env, task, shown[-1])):
+        for step, seen in enumerate(walks.wander(env, task, shown[-1])):
             if step in shown and not seen.warning:  # A terminal observation may be anything.
                 rows.append((step, seen.encoded))
             if seen.ended:

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf_a3c.config.waiting import Call
-from tf_a3c.envs import frames, probe, spaces, trials
+from tf_a3c.envs import frames, probe, spaces, walks
 from tf_a3c.envs.limits import time_limit
 
 
@@ -26,26 +26,26 @@ class Finding:
 def examine(env: gym.Env, most_steps: int, seconds: float) -> tuple[list[Finding], float]:
     """Also gives the seconds that a step takes."""
     task, seen, reuses_buffer, previous = probe.task_of(env), [], False, None
-    for it in trials.wander(env, task, most_steps, seconds):
+    for it in walks.wander(env, task, most_steps, seconds):
         if previous and not previous.warning:
             reuses_buffer |= not np.array_equal(task.observations.encode(previous.observation), previous.encoded)
         seen.append(it._replace(observation=copy.deepcopy(it.observation)))
         previous = it
     durations = [it.seconds for it in seen if it.seconds is not None]
-    repeats = trials.same(seen, trials.wander(env, task, min(len(durations), 100), sum(durations) + 1))
+    repeats = walks.same(seen, walks.wander(env, task, min(len(durations), 100), sum(durations) + 1))
     return list(_findings(env, seen, repeats, reuses_buffer)), statistics.median_low(durations)
 
 
-def _findings(env: gym.Env, seen: list[trials.Seen], repeats: bool, reuses_buffer: bool) -> Iterator[Finding]:
+def _findings(env: gym.Env, seen: list[walks.Seen], repeats: bool, reuses_buffer: bool) -> Iterator[Finding]:
     layout = probe.task_of(env).observations
-    rewards, ends = [it.reward for it in trials.steps_of(seen)], sum(it.ended for it in seen)
+    rewards, ends = [it.reward for it in walks.steps_of(seen)], sum(it.ended for it in seen)
     yield Finding("ok", "reset and step follow Gymnasium's API")
     yield Finding("ok", "observations and rewards are finite")
     yield _in_space(env, seen)
     if repeats:
         yield Finding("ok", "the same seed and actions give the same episode")
     else:
-        yield Finding("warning", f"it {trials.IGNORES_SEED}")
+        yield Finding("warning", f"it {walks.IGNORES_SEED}")
     features = np.zeros(0) if layout.images else np.array([it.encoded[layout.measured] for it in seen])
     warnings = [*_odd_scales(features, rewards, ends), frames.erasure(env), probe.left_out(env)]
     if reuses_buffer:
@@ -78,7 +78,7 @@ def holds_gil(env: gym.Env, seconds: float) -> bool:
 
     task, napper, cpu = probe.task_of(env), Call(nap).start("napping"), time.thread_time()
     try:
-        collections.deque(trials.wander(env, task, 10_000, seconds), maxlen=0)
+        collections.deque(walks.wander(env, task, 10_000, seconds), maxlen=0)
     finally:
         done.set()
     napper.result()
@@ -86,7 +86,7 @@ def holds_gil(env: gym.Env, seconds: float) -> bool:
     return computes and sum(delay for delay in delays if delay > 0.0025) > 0.6 * sum(delays)
 
 
-def _in_space(env: gym.Env, walk: list[trials.Seen]) -> Finding:
+def _in_space(env: gym.Env, walk: list[walks.Seen]) -> Finding:
     for seen in walk:
         if seen.warning:
             return Finding("warning", seen.warning)

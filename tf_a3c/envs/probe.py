@@ -14,7 +14,7 @@ from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
 from tf_a3c.config.waiting import Call
-from tf_a3c.envs import frames, goals, scales, trials
+from tf_a3c.envs import frames, goals, scales, walks
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Adapted
 from tf_a3c.envs.groups import Group
@@ -134,7 +134,7 @@ def _has_goals(env: gym.Env, task: Task) -> bool:
     return bool(goals.find(task.observations)) and env.has_wrapper_attr("compute_reward")
 
 
-def step_seconds(seen: list[trials.Seen]) -> float:
+def step_seconds(seen: list[walks.Seen]) -> float:
     """The lower quartile, since a slow start and a busy machine can only stretch a step."""
     seconds = sorted(it.seconds or 0.0 for it in seen[_WARMING_STEPS:] or seen[-1:])
     return seconds[len(seconds) // 4] if seconds else 0.0
@@ -147,15 +147,15 @@ def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
     rows = task.grouping.rows if task.grouping else 1
     budget = asked.max_steps // rows if asked.max_steps else math.inf  # In calls of `step`.
     log = goals.GoalLog(env) if _has_goals(env, task) else None
-    for step in trials.steps_of(trials.wander(log or env, task, int(min(steps, max(1, budget / 10))))):
+    for step in walks.steps_of(walks.wander(log or env, task, int(min(steps, max(1, budget / 10))))):
         seen.append(step)
         spent = sum(it.seconds or 0.0 for it in seen[_WARMING_STEPS:])
         if len(seen) >= _WARMING_STEPS + 3 and spent > _ENOUGH_SECONDS and not asked.deterministic:
             break
     if asked.deterministic:
-        first, second = (list(trials.wander(env, task, _REPEATED_STEPS, _ENOUGH_SECONDS)) for _ in range(2))
-        if not trials.same(first, second):
-            warnings.append(f"the environment {trials.IGNORES_SEED}")
+        first, second = (list(walks.wander(env, task, _REPEATED_STEPS, _ENOUGH_SECONDS)) for _ in range(2))
+        if not walks.same(first, second):
+            warnings.append(f"the environment {walks.IGNORES_SEED}")
     warnings += filter(None, (frames.erasure(env), left_out(env)))
     traits, taken = traits_of(env, make_env, task, step_seconds(seen)), len(seen)
     traits = dataclasses.replace(traits, pays_otherwise=bool(log and log.pays_otherwise()))
@@ -166,7 +166,7 @@ def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
 
 
 def _with_scales(
-    env: gym.Env, task: Task, asked: Config, seen: list[trials.Seen], budget: float, traits: TaskTraits
+    env: gym.Env, task: Task, asked: Config, seen: list[walks.Seen], budget: float, traits: TaskTraits
 ) -> tuple[Task, int]:
     """The task with its actions' scale and its rewards' offset, and the steps that it took to find them."""
     most = min(budget / 4, _MOST_TRIAL_STEPS)

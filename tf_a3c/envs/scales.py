@@ -1,4 +1,4 @@
-"""Seeded trials that find what no space declares: how large an action should be, and any offset in the rewards."""
+"""Seeded walks that find what no space declares: how large an action should be, and any offset in the rewards."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ import math
 import gymnasium as gym
 import numpy as np
 
-from tf_a3c.envs import trials
+from tf_a3c.envs import walks
 from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.task import RewardOffset, Task
 
@@ -38,7 +38,7 @@ def action_scale(env: gym.Env, task: Task, most_steps: int) -> tuple[float | Non
         amounts = np.where(wide, (scale * directions - centre) / np.maximum(half_range, 1), 0)
         found = np.full(_TRIAL_STEPS, -np.inf)
         try:
-            for step, seen in enumerate(trials.steps_of(trials.wander(env, task, _TRIAL_STEPS, amounts=amounts))):
+            for step, seen in enumerate(walks.steps_of(walks.wander(env, task, _TRIAL_STEPS, amounts=amounts))):
                 found[step], steps = seen.reward, steps + 1
         except BadResult:  # The simulation blew up, so these actions are not of a useful size.
             steps += 1
@@ -62,7 +62,7 @@ def reward_offset(env: gym.Env, task: Task, first: list[float], most_steps: int)
     if not _drowning(first):
         return None, 0
     rewards, lengths, length, ends = list(first), set(), 0, 0
-    for seen in trials.steps_of(trials.wander(env, task, most_steps)):
+    for seen in walks.steps_of(walks.wander(env, task, most_steps)):
         rewards.append(seen.reward)
         length += 1
         if seen.terminated:

@@ -18,7 +18,7 @@ from tf_a3c.envs.task import RewardOffset, Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.records import State
 from tf_a3c.experience.replay_flags import ReplayFlags, check_replay
-from tf_a3c.runtimes import placement
+from tf_a3c.runtimes import hosting
 from tf_a3c.saving import warm_start
 from tf_a3c.saving.resuming import Resumed, drop_outdated, read_run
 from tf_a3c.saving.saved_policy import SavedPolicy
@@ -191,7 +191,7 @@ def _require_workable(algorithm: Algorithm, config: Config, task: Task, found: P
     if config.network in _NETWORKS[1:] and not found.traits.images:
         raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
     if found.one_instance:
-        placement.refuse_sharing(config)
+        hosting.refuse_sharing(config)
     footprint.require_room(config, task)
 
 
@@ -251,7 +251,7 @@ def _notes_on_scales(task: Task, given: Settings) -> list[str]:
 def _look(asked: Config, make_env: EnvMaker, steps: int) -> Probe:
     timeout = asked.env_timeout and _BUILDING_SECONDS + 2 * (steps + 1) * asked.env_timeout
     if asked.runtime != "threads":
-        return placement.call_in_child(timeout, probe, make_env, steps, asked)
+        return hosting.call_in_child(timeout, probe, make_env, steps, asked)
     if not timeout:
         return probe(make_env, steps, asked)
     look = Call(probe, make_env, steps, asked).start("first look")

@@ -1,4 +1,4 @@
-"""Seeded random steps in one environment, for the first look at it and for `check`."""
+"""Seeded random walks in one environment, for the first look at it and for `check`."""
 
 import contextlib
 import itertools

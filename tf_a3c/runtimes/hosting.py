@@ -1,4 +1,4 @@
-"""Which kind of batch the flags ask for."""
+"""Where environments are hosted: in the caller's thread, in a timed one, or in a child process."""
 
 import contextlib
 import functools
