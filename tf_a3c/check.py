@@ -90,7 +90,7 @@ def _speed(env: gym.Env, make_env: EnvMaker, step_seconds: float, seconds: float
         second = make_env(1)
     except Exception:
         second = None
-    else:
+    if second is not None:
         if second.unwrapped is env.unwrapped:
             raise UsageError(f"the environment {SHARED}.")
         probe.close_env(second)

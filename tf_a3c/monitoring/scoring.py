@@ -118,7 +118,7 @@ class Episodes:
             if unit in self.playing:
                 self._end(unit, total, info)
         if self._grouping and self._grouping.agents:  # They share one episode.
-            cut, totals = cut.all(keepdims=True), totals[self._took_part].mean(keepdims=True)
+            cut, totals = np.array([cut.all()]), np.array([totals[self._took_part].mean()])
         for unit in [unit for unit in self.playing if cut[unit]]:
             self._end(unit, totals[unit], None)
 
