@@ -10,6 +10,7 @@ from PIL import Image, ImageSequence
 from tests import toys
 from tests.helpers import mean_return, python
 from tf_a3c import load_policy, play, plot
+from tf_a3c.saving.tables import record_of
 
 
 def played(capsys, *flags):
@@ -81,7 +82,7 @@ def test_runs_are_compared_under_their_own_names(pendulum_run, tmp_path, capsys)
 def test_runs_that_were_never_evaluated_get_no_empty_panel_and_keep_their_names(pendulum_run, tmp_path):
     runs = [shutil.copytree(pendulum_run.run_dir, tmp_path / name) for name in ("first", "second")]
     for run, shown in zip(runs, (True, False)):
-        table = run / "eval.csv"
+        table = record_of(run / "eval.csv")
         table.write_text(table.read_text().splitlines(keepends=True)[0])
         assert plot.main([*map(str, runs), f"--out={tmp_path}/both.svg"]) == 0
         picture = (tmp_path / "both.svg").read_text()

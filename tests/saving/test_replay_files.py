@@ -176,7 +176,7 @@ def test_a_replay_of_format_1_comes_back_whole_and_stays_so_in_format_2(train, t
     config = the_plan.config
     buffer = ReplayBuffer(config, the_plan.task, np.random.default_rng(0))
     buffer.restore(checkpoints.replays(run_dir / "checkpoints", state, 1, config.envs_per_worker)[0].read())
-    assert state["format_version"] == 2 and buffer._written.tolist() == stored["written"].tolist()
+    assert state["format_version"] >= 2 and buffer._written.tolist() == stored["written"].tolist()
     for column, now in buffer._data.items():
         now = now.reshape(config.envs_per_worker, buffer._ring, *now.shape[1:])[:, : stored["data"]["ages"].shape[1]]
         np.testing.assert_array_equal(now, stored["data"].get(column, 0))

@@ -20,7 +20,7 @@ def test_a_stored_checkpoint_gets_every_key_of_todays_and_keeps_its_values(path,
     before = copy.deepcopy(state["store"])
     upgrade(path, state, pytest.fail)
     assert list(map(set, parts(state))) == list(map(set, parts(last_state(pendulum_run.run_dir))))
-    assert "replays" in state and "marks" in state["recorder"]
+    assert "replays" in state and "rows" in state["recorder"]
     assert state["store"]["ledger"].items() >= before.pop("ledger").items()
     np.testing.assert_equal({name: state["store"][name] for name in before}, before)
 

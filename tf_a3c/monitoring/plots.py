@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tf_a3c.monitoring import aggregates
-from tf_a3c.saving import atomic, metrics_table, run_folder
-from tf_a3c.saving.tables import read_table
+from tf_a3c.saving import atomic, run_folder
+from tf_a3c.saving.tables import read_metrics, read_table
 
 AXES = {"steps": "steps", "time": "seconds"}
 _POINTS = 200
@@ -26,7 +26,7 @@ class Curves:
     @classmethod
     def read(cls, run_dir: Path) -> "Curves":
         keys = run_folder.info_keys(run_dir)
-        evaluations, figures = read_table(run_dir / "eval.csv", keys), metrics_table.read(run_dir)
+        evaluations, figures = read_table(run_dir / "eval.csv", keys), read_metrics(run_dir)
         for key in keys:
             figures[f"eval/mean_{key}"] = evaluations | {"value": evaluations[f"mean_{key}"]}
         return cls(read_table(run_dir / "episodes.csv"), evaluations, figures)

@@ -4,7 +4,7 @@ import collections
 import math
 import statistics
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from tf_a3c.monitoring.diagnostics import Diagnostics
 from tf_a3c.monitoring.evaluator import Scored
 from tf_a3c.monitoring.events import Events
 from tf_a3c.monitoring.terminal import Status, Terminal, readable
-from tf_a3c.saving.metrics_table import NAME, SUCCESS_RATE, MetricsTable
-from tf_a3c.saving.tables import COLUMNS, Table, TablesState, marks_at
+from tf_a3c.saving.table_writer import TableWriter
+from tf_a3c.saving.tables import COLUMNS, EPISODES, EVALUATIONS, METRICS
 
 _EVENT_SECONDS = 1.0
 
 
-class RecorderState(TablesState, total=False):
+class RecorderState(TypedDict, total=False):
+    rows: dict[str, int]  # Of each table.
     lowest_return: float
     best: dict[str, Any] | None  # The fields of a Snapshot.
     best_return: float | None
@@ -49,9 +50,11 @@ class Recorder:
         self._eval_return: float | None = None
         self.success_rate, self.info_means = state.get("success_rate"), state.get("info_means", {})  # Evaluation's.
         self._info_keys = config.info_keys or ()
-        self._metrics = MetricsTable(folder, state.get("metrics_rows", 0))
-        marks = marks_at(state)
-        self._tables = {name: Table(folder / name, marks.get(name), terminal.warn, self._info_keys) for name in COLUMNS}
+        self._tables = {
+            name: TableWriter(folder / name, state.get("rows", {}).get(name, 0), self._info_keys, terminal.say)
+            for name in COLUMNS
+        }
+        self._write_tables()
         self._events = Events(folder / "tensorboard", self._progress.steps if state else 0, terminal.optional)
         advice = server.algorithm.staleness_advice(config)
         self._diagnostics = Diagnostics(config, server.networks.task.actions, bool(state), advice)
@@ -66,7 +69,9 @@ class Recorder:
     def record(self, metrics: Metrics) -> None:
         for line, details in dict.fromkeys(metrics.warnings):
             self._terminal.warn(line, details)
-        self._tables["episodes.csv"].append(map(self._row, metrics.episodes))
+        for episode in metrics.episodes:
+            self._tables[EPISODES].append(self._row(episode))
+        self._write_tables()
         if self.print_episodes and metrics.episodes:
             self._terminal.say(
                 "\n".join(
@@ -85,7 +90,7 @@ class Recorder:
 
     def record_figure(self, name: str, value: float, at: tuple[int, float] | None = None) -> None:
         steps, seconds = at or (self._progress.steps, self._progress.seconds)
-        self._metrics.append(steps, seconds, name, value)
+        self._tables[METRICS].append((steps, round(seconds, 3), name, value))
         self._events.scalars(steps, {name: value})
 
     def record_evaluation(self, scored: Scored) -> Evaluation:
@@ -96,11 +101,12 @@ class Recorder:
         self.success_rate = infos.success_rate([infos.success(info) for info in scores.infos])
         self.info_means = {key: means[key] for key in self._info_keys if key in means}
         row = (steps, round(scored.seconds, 3), scores.mean, float(np.std(scores.returns)), best_episode)
-        self._tables["eval.csv"].append([(*row, *(means.get(key, math.nan) for key in self._info_keys))])
+        self._tables[EVALUATIONS].append((*row, *(means.get(key, math.nan) for key in self._info_keys)))
         figures = {f"eval/mean_{key}": mean for key, mean in self.info_means.items()}
         self._events.scalars(steps, {"eval/mean_return": scores.mean, "eval/best_return": best_episode} | figures)
         if self.success_rate is not None:
-            self.record_figure(SUCCESS_RATE, self.success_rate, (steps, scored.seconds))
+            self.record_figure("eval/success_rate", self.success_rate, (steps, scored.seconds))
+        self._write_tables()
         if scores.cut:
             (self._terminal.log if self._said_cut else self._terminal.say)(
                 f"evaluation at step {steps:,}: {scores.cut} of {len(scores.returns)} episodes were cut by "
@@ -126,7 +132,7 @@ class Recorder:
             values |= {f"episodes/{name}": mean for name, mean in means.items()}
         self._events.scalars(self._progress.steps, {**values, "train/steps_per_second": self.status().steps_per_second})
         self._since_event, self._last_event = Metrics(), self._progress.seconds
-        self._write_metrics()
+        self._write_tables()
 
     def status(self) -> Status:
         """Rate and time left are from the last hundred looks."""
@@ -141,23 +147,25 @@ class Recorder:
         return Status(steps, seconds, progress, left, rate, recent, self._eval_return, success)
 
     def get_state(self) -> RecorderState:
-        self._write_metrics()
+        self._write_tables(sync=True)
         return {
-            "marks": {name: table.sync() for name, table in self._tables.items()},
+            "rows": {name: table.count for name, table in self._tables.items()},
             "lowest_return": self._diagnostics.lowest_return,
             "best": self.best._asdict() if self.best else None,
             "best_return": self.best_return,
             "success_rate": self.success_rate,
             "info_means": self.info_means,
-            "metrics_rows": self._metrics.rows,
         }
 
     def close(self) -> None:
-        self._write_metrics()
+        for name, table in self._tables.items():
+            with self._terminal.optional(name):
+                table.close()
 
-    def _write_metrics(self) -> None:
-        with self._terminal.optional(NAME):
-            self._metrics.write()
+    def _write_tables(self, sync: bool = False) -> None:
+        for name, table in self._tables.items():
+            with self._terminal.optional(name):
+                table.write(sync)
 
     def _row(self, episode: Episode) -> list[float]:
         row = [*episode[:3], round(episode.seconds, 3), episode.length, episode.total_reward]

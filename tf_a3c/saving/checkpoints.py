@@ -1,7 +1,8 @@
 """Checkpoints: `checkpoints/<steps>.npz`, a zip of plain arrays and one JSON tree that names them.
 
 The zip's checksums reveal damage, and nothing in it is pickled. The rows of replay buffers are in files of their
-own, which a checkpoint lists (replay_files.py). Format 1 held them itself (upgrading.py).
+own, which a checkpoint lists (replay_files.py). Format 1 held them itself (upgrading.py). Since format 3, a
+checkpoint only counts the rows of the tables, whose records lie beside it (tables.py).
 """
 
 import contextlib
@@ -17,7 +18,7 @@ from tf_a3c.experience.records import State
 from tf_a3c.saving import atomic, replay_files
 from tf_a3c.saving.replay_files import ReplayFiles
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def save(folder: Path, steps: int, state: State, keep: int, replays: Sequence[ReplayFiles] = ()) -> Path:

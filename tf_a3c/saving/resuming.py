@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import itertools
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tf_a3c.config.options import Options
 from tf_a3c.config.values import as_text
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.records import State
-from tf_a3c.saving import atomic, checkpoints, metrics_table, run_folder, saved_policy, tables
+from tf_a3c.saving import atomic, checkpoints, run_folder, saved_policy, tables
 from tf_a3c.saving.upgrading import upgrade
 
 # A score says nothing about a task in which one of these differs.
@@ -50,7 +50,9 @@ def read_run(run_dir: Path, options: Options, warn: Callable[[str], None]) -> tu
         )
     path, state = latest
     upgrade(path, state, warn)
-    tables.check_tables(run_dir, state["recorder"])
+    for name, count in state["recorder"]["rows"].items():  # A table that cannot be read is refused here.
+        if lost := count + 1 - len(tables.first_lines(run_dir / name, count, saved.get("info_keys") or ())):
+            warn(f"{run_dir / name} lacks {lost:,} of its earlier rows, and goes on without them.")
     if not state["schedule"].get("exact", True):
         warn(f"{path} was saved while a step or a callback was under way, so this resume is not exact.")
     return saved, Resumed(path, state, state.get("scoring") or scoring(saved))
@@ -101,7 +103,7 @@ def set_best_aside(run_dir: Path, resumed: Resumed, same_task: bool) -> Path | N
         newer = saved_policy.read(best / "actor.h5").description["steps"] > (known["steps"] if known else -1)
     if not best.exists() or (same_task and not newer):
         return None
-    return best.rename(_numbered(best))
+    return best.rename(run_folder.numbered(best))
 
 
 def set_flags_aside(run_dir: Path, new_text: str) -> Path | None:
@@ -109,22 +111,17 @@ def set_flags_aside(run_dir: Path, new_text: str) -> Path | None:
     path = run_dir / run_folder.RunFolder.SETTINGS
     if (old := path.read_bytes()).splitlines() == new_text.encode().splitlines():
         return None
-    with atomic.replacing(copy := _numbered(path)) as partial:
+    with atomic.replacing(copy := run_folder.numbered(path)) as partial:
         partial.write_bytes(old)
     return copy
 
 
 def set_attempt_aside(run_dir: Path) -> Path | None:
     """Moves away what a run recorded before it was killed with no checkpoint, since it starts again."""
-    records = [run_dir / name for name in (*tables.COLUMNS, metrics_table.NAME, "tensorboard")]
+    records = [run_dir / name for name in (*tables.COLUMNS, tables.RECORDS, "tensorboard")]
     if not (found := [path for path in records if path.exists()]):
         return None
-    (aside := _numbered(run_dir / "attempt")).mkdir()
+    (aside := run_folder.numbered(run_dir / "attempt")).mkdir()
     for path in found:
-        path.rename(aside / path.name)
+        os.renames(path, aside / path.relative_to(run_dir))
     return aside
-
-
-def _numbered(path: Path) -> Path:
-    names = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import re
 import sys
@@ -13,7 +14,7 @@ import filelock
 from tf_a3c.config import flag_files
 from tf_a3c.config.settings import OPTIONS
 from tf_a3c.errors import UsageError
-from tf_a3c.saving import atomic, metrics_table
+from tf_a3c.saving import atomic
 from tf_a3c.saving.tables import COLUMNS
 
 FORMAT_VERSION = 1  # Of summary.json and the tables.
@@ -24,16 +25,7 @@ class RunFolder:
     """Held by one process from before anything is read until the run ends."""
 
     SETTINGS = "config.flags"
-    CONTENTS: tuple[str, ...] = (
-        "log.txt",
-        *COLUMNS,
-        "summary.json",
-        "checkpoints",
-        "export",
-        "best",
-        "plots",
-        metrics_table.NAME,
-    )
+    CONTENTS: tuple[str, ...] = ("log.txt", *COLUMNS, "summary.json", "checkpoints", "export", "best", "plots")
 
     def __init__(self, run_dir: str | None, env_name: str, resume: bool) -> None:
         try:
@@ -89,6 +81,12 @@ class RunFolder:
 class SweepFolder(RunFolder):
     SETTINGS = "sweep.flags"
     CONTENTS = ("config.flags", "results.csv", "bands.png", "study.db", "trials.csv", "best.flags")
+
+
+def numbered(path: Path) -> Path:
+    """The first free name under which to keep what would be overwritten."""
+    names = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def read_summary(folder: Path) -> dict[str, object]:

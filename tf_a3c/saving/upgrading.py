@@ -4,8 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tf_a3c.experience.records import State
-from tf_a3c.saving import checkpoints
-from tf_a3c.saving.tables import COLUMNS, Mark
+from tf_a3c.saving import checkpoints, tables
 
 
 def upgrade(path: Path, state: State, warn: Callable[[str], None]) -> None:
@@ -16,8 +15,8 @@ def upgrade(path: Path, state: State, warn: Callable[[str], None]) -> None:
         _add(identity["replay"], her=False)
     _add(store, actor_scale=1.0, believed_reward={}, sample=False, steering={"flags": {}, "calls": [], "last_call": 0})
     _add(store["ledger"], terminates=False, resumes=0, restarts=0)
-    if "marks" not in recorder:
-        recorder["marks"] = _marks(recorder["sizes"], store["ledger"])
+    if state["format_version"] < 3:
+        recorder["rows"] = _row_counts(path.parents[1], recorder, store["ledger"])
     if state["format_version"] == 1:
         _fill_in_workers(path, state, warn)
         # Each worker's state held its rows. ReplayFiles moves them to files.
@@ -28,13 +27,14 @@ def _add(part: State, **added: object) -> None:
     part.update(added | part)
 
 
-def _marks(sizes: dict[str, int], ledger: State) -> dict[str, Mark]:
-    """The first checkpoints knew tables by their bytes, which mean nothing once one is saved again. Counts do."""
-    evaluated = sizes["eval.csv"] > len(",".join(COLUMNS["eval.csv"]) + "\n")
-    return {
-        "episodes.csv": Mark(ledger["episodes"], (), ledger["episodes"]),
-        "eval.csv": Mark(int(evaluated), (), ledger["steps"]),
-    }
+def _row_counts(run_dir: Path, recorder: State, ledger: State) -> dict[str, int]:
+    if "marks" in recorder:  # Each begins with its count.
+        counts = {name: mark[0] for name, mark in recorder["marks"].items()}
+        return counts | {tables.METRICS: recorder.get("metrics_rows", 0)}
+    # The first checkpoints knew tables by their bytes, which mean nothing once one is saved again.
+    path = run_dir / tables.EVALUATIONS
+    evaluated_at = tables.read_table(path)["steps"].tolist() if path.exists() else []
+    return {tables.EPISODES: ledger["episodes"], path.name: sum(steps <= ledger["steps"] for steps in evaluated_at)}
 
 
 def _fill_in_workers(path: Path, state: State, warn: Callable[[str], None]) -> None:
