@@ -1,4 +1,7 @@
-"""TensorFlow and Keras, loaded on first use without their start-up chatter, and compiled calls into them."""
+"""TensorFlow and Keras, loaded on first use without their start-up chatter, and compiled calls into them.
+
+`python -m benchmarks.compiling` measures each shortcut here, with and without.
+"""
 
 import contextlib
 import functools
