@@ -20,7 +20,7 @@ import tf_a3c
 from benchmarks.measuring import header, reported, row
 from benchmarks.tasks import Step
 from tf_a3c.models import backend
-from tf_a3c.training.run import Run
+from tf_a3c.training.run import Supervisor
 
 WIDTH = 7000
 ROWS = 2 * 10**9 // (4 * WIDTH)  # 2 GB.
@@ -72,16 +72,16 @@ def resuming() -> None:
 
 def _saving(step_seconds: float) -> None:
     """Workers go on during a save, so its cost is the steps by which they then fall short of their usual rate."""
-    saves, save = list[tuple[float, float]](), Run._save
+    saves, save = list[tuple[float, float]](), Supervisor._save
 
-    def timed(run: Run, last: bool = False) -> Path | None:
+    def timed(run: Supervisor, last: bool = False) -> Path | None:
         started, path = time.monotonic(), save(run, last)
         saves.append((started, time.monotonic()))
         return path
 
     _stepped_at.clear()
     flags: dict[str, Any] = _FLAGS | {"env_kwargs": {"seconds": step_seconds}, "max_steps": 10**9, "max_seconds": 150}
-    with tempfile.TemporaryDirectory() as run_dir, mock.patch.object(Run, "_save", timed):
+    with tempfile.TemporaryDirectory() as run_dir, mock.patch.object(Supervisor, "_save", timed):
         tf_a3c.train(Wide, run_dir=run_dir, replay_size=ROWS, quiet=True, **flags)
         on_disk = _gigabytes_saved(run_dir)
     (_, since), *saves = [(start, end) for start, end in saves if start > _stepped_at[ROWS]]  # With a full replay.

@@ -12,7 +12,7 @@ COMMANDS = {
     "main": registry.documented(registry.OPTIONS),
     "play": play.OPTIONS,
     "export": export.OPTIONS,
-    "plot": options_of(plot.Settings),
+    "plot": options_of(plot.PlotFlags),
     "check": options_of(check.Settings),
     "sweep": OWN_OPTIONS,
 }

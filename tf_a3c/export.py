@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_a3c.config import command
-from tf_a3c.config.options import Settings as Given
-from tf_a3c.config.options import option, options_of
+from tf_a3c.config.options import Settings, option, options_of
 from tf_a3c.config.values import choice, switch, text
 from tf_a3c.errors import RunError, UsageError, one_line
 from tf_a3c.models import choosing, standalone
@@ -33,7 +32,7 @@ _SUFFIXES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(saved_policy.Source):
+class ExportFlags(saved_policy.Source):
     out: str | None = option(
         None, text, "A .h5, .weights.h5, .keras, .tflite or .onnx file, or a folder for a SavedModel."
     )
@@ -42,24 +41,24 @@ class Settings(saved_policy.Source):
     overwrite: bool = option(False, switch, "Replace --out if it exists.")
 
 
-OPTIONS = options_of(Settings)
+OPTIONS = options_of(ExportFlags)
 
 
-def _export(given: Given) -> None:
-    settings = Settings(**given)
-    source = settings.path
-    out, name = _destination(settings)
-    saved = saved_policy.read(saved_policy.find(source, settings.latest), trust=settings.trust)
+def _export(given: Settings) -> None:
+    flags = ExportFlags(**given)
+    source = flags.path
+    out, name = _destination(flags)
+    saved = saved_policy.read(saved_policy.find(source, flags.latest), trust=flags.trust)
     if out.resolve() == saved.path.resolve():
         raise UsageError(f"{out} is the policy itself. Choose another --out.")
     has_gaussian = bool(saved.task.actions.boxes) and saved.distribution in choosing.SAMPLERS
-    if settings.sample and not has_gaussian:
+    if flags.sample and not has_gaussian:
         why = "is deterministic" if saved.task.actions.boxes else "gives scores, from which its user can draw"
         raise UsageError(f"this policy {why}, so it takes no noise. Drop --sample.")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=atomic.PARTIAL_PREFIX, dir=out.parent) as staging:
-            gap = _write_and_compare(saved, name, Path(staging, out.name), settings.sample)
+            gap = _write_and_compare(saved, name, Path(staging, out.name), flags.sample)
             written = sorted(Path(staging).iterdir())
             for path in written:
                 if (out.parent / path.name).is_dir():
@@ -69,26 +68,26 @@ def _export(given: Given) -> None:
         raise UsageError(f"cannot write {out}: {error.strerror or error}. Choose another --out.") from None
     files = " and ".join(str(out.parent / path.name) for path in written)
     print(f"wrote {files}; loaded again, it acts as the trainer does (largest gap {gap:.1e})")
-    if saved.description.get("sample") and not settings.sample:
+    if saved.description.get("sample") and not flags.sample:
         how = "export it with --sample" if has_gaussian else "draw from the softmax of its scores"
         print(f"this policy does better by drawing its actions than by acting greedily: {how}")
 
 
-def _destination(settings: Settings) -> tuple[Path, str]:
-    if not settings.out:
+def _destination(flags: ExportFlags) -> tuple[Path, str]:
+    if not flags.out:
         raise UsageError("no destination was given. Add one, such as --out=actor.keras.")
-    out = Path(settings.out).expanduser()
+    out = Path(flags.out).expanduser()
     implied = next(name for name, suffix in _SUFFIXES.items() if out.name.endswith(suffix))
-    if implied == "saved_model" and out.suffix and not settings.format:
+    if implied == "saved_model" and out.suffix and not flags.format:
         raise UsageError(f"--out={out}: no format ends in {out.suffix}. See --help, or add --format=saved_model.")
-    name = settings.format or implied
+    name = flags.format or implied
     if _SUFFIXES[name] != _SUFFIXES[implied]:
         wanted = f"ends in {_SUFFIXES[name]}" if _SUFFIXES[name] else "names a folder"
         raise UsageError(f"--format={name} needs an --out that {wanted}, not {out.name}.")
     for path in [out, out.with_suffix(".json")] if name == "keras2" else [out]:
         if path.is_dir() and not (name == "saved_model" and (path / "saved_model.pb").exists()):
             raise UsageError(f"{path} is a folder of other files. Choose another --out.")
-        if path.exists() and not settings.overwrite:
+        if path.exists() and not flags.overwrite:
             raise UsageError(f"{path} exists. Add --overwrite, or choose another --out.")
     return out, name
 

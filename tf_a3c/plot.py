@@ -20,7 +20,7 @@ from tf_a3c.saving.run_folder import read_summary
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class PlotFlags:
     run_dir: str | None = option(None, text, "A run folder. Folders can also be listed without a flag.")
     out: str | None = option(None, text, "A .png, .svg or .pdf (default: the run's plots/, or comparison.png).")
     x: str = option("steps", choice("steps", "time"), "The horizontal axis.")
@@ -30,11 +30,11 @@ def _plot(given: dict[str, Any]) -> None:
     from tf_a3c.monitoring import plots
 
     listed = given.pop("folders")
-    settings = Settings(**given)
-    folders = [Path(folder).expanduser() for folder in [settings.run_dir, *listed] if folder]
+    flags = PlotFlags(**given)
+    folders = [Path(folder).expanduser() for folder in [flags.run_dir, *listed] if folder]
     if not folders:
         raise UsageError("no run was given. Add --run_dir=FOLDER, or list several folders.")
-    out = Path(settings.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{settings.x}.png"))
+    out = Path(flags.out or ("comparison.png" if folders[1:] else folders[0] / "plots" / f"{flags.x}.png"))
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--out={out}: name a file that ends in .png, .svg or .pdf.")
     folders = [group for folder in folders for group in _groups_in(folder)]
@@ -47,7 +47,7 @@ def _plot(given: dict[str, Any]) -> None:
     _warn_about_protocols(list(named), summaries)
     title = ", ".join(dict.fromkeys(env for s in summaries if isinstance(env := s.get("env"), str)))
     try:
-        plots.draw(runs, settings.x, title, out)
+        plots.draw(runs, flags.x, title, out)
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
     print(f"wrote {out}")
@@ -72,7 +72,7 @@ def _warn_about_protocols(labels: list[str], summaries: list[dict[str, object]])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return command.run(_plot, __doc__, options_of(Settings), arguments, positional="folders")
+    return command.run(_plot, __doc__, options_of(PlotFlags), arguments, positional="folders")
 
 
 if __name__ == "__main__":

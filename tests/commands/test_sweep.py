@@ -161,7 +161,7 @@ def test_poor_trials_are_pruned_and_tasks_are_scaled(tmp_path):
         score = settings["gamma"] * (10 if settings["env"] == "B" else 1)
         for tenth in range(1, 11):
             looks[folder] = tenth
-            yield jobs.Progress(tenth / 10 + 1e-9, {"last": score})
+            yield jobs.Standing(tenth / 10 + 1e-9, {"last": score})
 
     settings = Sweep(1, {"env": ["A", "B"]}, {"gamma": "0..1"}, 12, score_ranges={"A": [0, 1], "B": [0, 10]})
     searching.Search(Campaign(settings, {}, tmp_path, job)).run()
@@ -178,7 +178,7 @@ def test_pruning_goes_by_the_best_score_so_far_and_the_winner_is_scored_on_new_s
 
     def job(settings, folder):
         for tenth, score in enumerate(curves[int(folder.parent.name[6:])] if settings["seed"] == 0 else [2] * 10, 1):
-            yield jobs.Progress(tenth / 10 + 1e-9, {"last": score})
+            yield jobs.Standing(tenth / 10 + 1e-9, {"last": score})
 
     searching.Search(Campaign(Sweep(1, {}, {"gamma": "0..1"}, 5), {"env": "A", "trust": True}, tmp_path, job)).run()
     assert [trial["state"] for trial in table(tmp_path / "trials.csv")] == ["complete"] * 4 + ["pruned"]

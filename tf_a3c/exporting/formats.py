@@ -12,12 +12,13 @@ import gymnasium as gym
 import numpy as np
 
 from tf_a3c.config.extras import install_command
+from tf_a3c.config.notices import quietly
 from tf_a3c.envs import spaces
 from tf_a3c.errors import UsageError
 from tf_a3c.exporting import keras2
 from tf_a3c.exporting.comparison import Runner
 from tf_a3c.models import own_network, portable, standalone
-from tf_a3c.models.backend import keras, quietly, tf
+from tf_a3c.models.backend import keras, tf
 from tf_a3c.saving import hdf5, keras_models
 from tf_a3c.saving.saved_policy import SavedPolicy
 

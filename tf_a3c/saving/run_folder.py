@@ -12,12 +12,13 @@ from pathlib import Path
 import filelock
 
 from tf_a3c.config import flag_files
+from tf_a3c.config.options import Settings
 from tf_a3c.config.settings import OPTIONS
 from tf_a3c.errors import UsageError
 from tf_a3c.saving import atomic
 from tf_a3c.saving.tables import COLUMNS
 
-FORMAT_VERSION = 1  # Of summary.json and the tables.
+FORMAT_VERSION = 1  # Of summary.json and the CSVs.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # What some cluster and mounted file systems answer.
 
 
@@ -98,11 +99,16 @@ def read_summary(folder: Path) -> dict[str, object]:
     return summary if isinstance(summary, dict) else {}
 
 
+def saved_flags(folder: Path, *names: str) -> Settings:
+    """Those of `names` that its config.flags has. No other flag is parsed, so this works for any algorithm."""
+    lines = flag_files.lines_without_includes(folder / RunFolder.SETTINGS)
+    return flag_files.parse([line for line in lines if line.name in names], OPTIONS)
+
+
 def info_keys(folder: Path) -> tuple[str, ...]:
     """Its --info_keys, if config.flags is there to say."""
     with contextlib.suppress(UsageError):
-        lines = flag_files.lines([("flagfile", str(folder / RunFolder.SETTINGS))])
-        return flag_files.parse([line for line in lines if line.name == "info_keys"], OPTIONS).get("info_keys", ())
+        return saved_flags(folder, "info_keys").get("info_keys", ())
     return ()
 
 

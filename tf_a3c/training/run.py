@@ -42,7 +42,7 @@ _GRACE_SECONDS = 5.0  # How long a step or a callback may hold up a checkpoint, 
 _CLOSING_SECONDS = 10.0
 
 
-class Run:
+class Supervisor:
     def __init__(self, plan: Plan, folder: Path, listeners: Sequence[callbacks.Callback] = ()) -> None:
         """Builds and traces everything. Nothing is written yet, so this may still refuse."""
         self._plan, self._config, self._folder = plan, plan.config, folder

@@ -27,7 +27,7 @@ from tf_a3c.saving.warm_start import FromPython
 from tf_a3c.training import footprint, planning
 
 if TYPE_CHECKING:
-    from tf_a3c.training.run import Run
+    from tf_a3c.training.run import Supervisor
 
 OnProgress = Callable[[Path, bool], None]
 _PROGRESS_SECONDS = 1.0
@@ -74,24 +74,24 @@ def launch(
             closing.enter_context(ray_cluster.connect(plan.config, footprint.weights(plan.config, plan.task)))
 
         from tf_a3c.models import backend
-        from tf_a3c.training.run import Run
+        from tf_a3c.training.run import Supervisor
 
         if own_process:
             backend.size_thread_pools(plan.config.threads_a_product)
         closing.enter_context(backend.limit_blas_threads(plan.config.threads_a_product))
         backend.free_compiled_code()
         with backend.without_collections():
-            run = Run(plan, folder.path, callbacks)
+            supervisor = Supervisor(plan, folder.path, callbacks)
             if own_process:  # Nor need later collections walk them, or the one at exit.
                 gc.freeze()
         folder.remove_partial_files()
         trust.remember(plan.settings, flag_files.write(plan.settings))  # Before it is written, in case of a kill.
         tell = functools.partial(on_progress, folder.path) if on_progress else lambda finished: None
         try:
-            summary = _execute_shielded(run, own_process and not plan.config.eager, tell)
+            summary = _execute_shielded(supervisor, own_process and not plan.config.eager, tell)
         finally:
             with _signals_end_the_process() if own_process else contextlib.nullcontext():
-                run.close()
+                supervisor.close()
         tell(True)
         return Result(folder.path, summary)
 
@@ -106,23 +106,23 @@ def _cleared_to_resume(given: Settings) -> Settings:
     return given | {"algo": name} if name else given
 
 
-def _execute_shielded(run: "Run", with_console: bool, tell: Callable[[bool], None]) -> State:
+def _execute_shielded(supervisor: "Supervisor", with_console: bool, tell: Callable[[bool], None]) -> State:
     """Runs on another thread, so that an interrupt lands here and never in the middle of a write."""
     interrupt: BaseException | None = None
-    call = Call(run.execute, with_console).start("supervisor")
+    call = Call(supervisor.execute, with_console).start("supervisor")
     while True:
         try:
             if call.wait(_PROGRESS_SECONDS):
                 break
-            if run.has_files and not interrupt:
+            if supervisor.has_files and not interrupt:
                 tell(False)
         except BaseException as caught:  # From the keyboard, or from `tell`.
             if interrupt:
-                run.hurry()
+                supervisor.hurry()
                 if not call.wait(_LAST_SECONDS):
                     raise
             interrupt = interrupt or caught
-            run.interrupt("sigterm" if isinstance(caught, Terminated) else "sigint")
+            supervisor.interrupt("sigterm" if isinstance(caught, Terminated) else "sigint")
     summary = call.result()
     if interrupt:
         raise interrupt

@@ -35,10 +35,10 @@ class Campaign:
     def run(self, changes: dict[str, object], seed: int, parent: Path) -> Job:
         job = self.start_job({**self.base, **changes, "seed": seed}, parent / f"seed_{seed}")
         with contextlib.closing(job):
-            for progress in job:
+            for standing in job:
                 if self.stopping.is_set():
                     raise Terminated
-                yield progress
+                yield standing
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """--jobs at a time. An error or an interrupt stops every run that is under way."""

@@ -14,19 +14,18 @@ import numpy as np
 
 from tf_a3c.config import flag_files
 from tf_a3c.config.defaults import BUDGETS
-from tf_a3c.config.settings import OPTIONS
 from tf_a3c.envs import trust
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.runtimes.subprocesses import Program, python_running
 from tf_a3c.saving import atomic
-from tf_a3c.saving.run_folder import read_summary
+from tf_a3c.saving.run_folder import read_summary, saved_flags
 from tf_a3c.saving.tables import read_table
 
 _POLL_SECONDS = 0.2
 _SCORE = "score.json"
 
 
-class Progress(NamedTuple):
+class Standing(NamedTuple):
     spent: float = 0.0  # The share of the budget at the last evaluation.
     scores: dict[str, float] | None = None  # For each kind of --score; None before the first evaluation.
     failure: str | None = None
@@ -34,7 +33,7 @@ class Progress(NamedTuple):
 
 
 # Its last item is the outcome. Closing it stops the run.
-Job = Generator[Progress, None, None]
+Job = Generator[Standing, None, None]
 StartJob = Callable[[dict[str, object], Path], Job]
 
 
@@ -50,10 +49,10 @@ def local(settings: dict[str, object], folder: Path) -> Job:
                 while program.status() is None:
                     time.sleep(_POLL_SECONDS)
                     with contextlib.suppress(UsageError):  # It is still starting.
-                        yield _progress(folder)
+                        yield _standing(folder)
                 if program.status():
                     line = program.last_line()
-                    yield Progress(failure=line[7:] if line.startswith("error: ") else f"it {program.ending()}")
+                    yield Standing(failure=line[7:] if line.startswith("error: ") else f"it {program.ending()}")
                     return
             finally:
                 program.end(patience=0)
@@ -71,7 +70,7 @@ def on_ray(settings: dict[str, object], folder: Path) -> Job:
     try:
         for reference in messages:
             message = ray.get(reference)
-            if isinstance(message, Progress):
+            if isinstance(message, Standing):
                 yield message
             else:
                 if message[0] == "config.flags":  # The node has remembered it in a home of its own.
@@ -79,12 +78,12 @@ def on_ray(settings: dict[str, object], folder: Path) -> Job:
                 with atomic.replacing(folder / message[0]) as partial:
                     partial.write_bytes(message[1])
     except ray.exceptions.RayError as error:
-        yield Progress(failure=f"Ray lost it ({one_line(error)})")
+        yield Standing(failure=f"Ray lost it ({one_line(error)})")
     finally:
         ray.cancel(messages)
 
 
-def _remote_job(settings: dict[str, object], working_folder: str) -> Iterator[Progress | tuple[str, bytes]]:
+def _remote_job(settings: dict[str, object], working_folder: str) -> Iterator[Standing | tuple[str, bytes]]:
     with contextlib.suppress(OSError):  # Where the user's modules are, if this node has it.
         os.chdir(working_folder)
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(local(settings, Path(folder))) as job:
@@ -99,17 +98,17 @@ def is_finished(folder: Path) -> bool:
     return read_summary(folder).get("stopped_by") in (*BUDGETS, "target_return")
 
 
-def _outcome(folder: Path) -> Progress:
-    """A finished run's scores are kept in score.json, so that no later damage to eval.csv can change them."""
+def _outcome(folder: Path) -> Standing:
+    """A finished run's scores are kept in score.json, so that no later damage to its tables can change them."""
     path = folder / _SCORE
     try:
         stored = json.loads(path.read_bytes())
         scores = {kind: float(stored[kind]) for kind in ("last", "best", "area")}
-        kept = Progress(1.0, scores, evaluations=int(stored["evaluations"]))
+        kept = Standing(1.0, scores, evaluations=int(stored["evaluations"]))
     except (OSError, ValueError, TypeError, KeyError):
-        kept = Progress()
+        kept = Standing()
     try:
-        found = _progress(folder)
+        found = _standing(folder)
         scored = read_summary(folder).get("best_eval_return") is not None
         if found.evaluations < max(kept.evaluations, scored):
             raise UsageError(f"{folder / 'eval.csv'} has lost rows. Put back a whole copy.")
@@ -121,16 +120,14 @@ def _outcome(folder: Path) -> Progress:
     if found.evaluations > kept.evaluations:
         atomic.write_text(path, json.dumps({**(found.scores or {}), "evaluations": found.evaluations}) + "\n")
         return found
-    return kept if kept.scores else Progress(failure="it has no evaluation")
+    return kept if kept.scores else Standing(failure="it has no evaluation")
 
 
-def _progress(folder: Path) -> Progress:
-    table = read_table(folder / "eval.csv")
-    lines = flag_files.lines_without_includes(folder / "config.flags")
-    budget = flag_files.parse([line for line in lines if line.name in BUDGETS], OPTIONS)
+def _standing(folder: Path) -> Standing:
+    table, budget = read_table(folder / "eval.csv"), saved_flags(folder, *BUDGETS)
     steps, means = table["steps"], table["mean_return"]
     if not len(steps):
-        return Progress()
+        return Standing()
     spent = max(table[unit][-1] / budget.get(f"max_{unit}", np.inf) for unit in ("steps", "seconds"))
     area = np.trapezoid([means[0], *means], [0, *steps]) / max(1, steps[-1])
-    return Progress(min(1.0, spent), {"last": means[-1], "best": means.max(), "area": area}, evaluations=len(steps))
+    return Standing(min(1.0, spent), {"last": means[-1], "best": means.max(), "area": area}, evaluations=len(steps))

@@ -119,13 +119,13 @@ class Search:
             folder = campaign.folder / f"trial_{number}" / (str(index) if combinations[1:] else "")
             env, look, score = {**campaign.base, **varied, **changes}["env"], 0, 0.0
             with contextlib.closing(campaign.run({**varied, **changes}, seed, folder)) as run:
-                for progress in run:
-                    if progress.failure:
-                        raise RunError(progress.failure)
-                    if not progress.scores:
+                for standing in run:
+                    if standing.failure:
+                        raise RunError(standing.failure)
+                    if not standing.scores:
                         continue
-                    score = settings.scaled(sweep, env, float(progress.scores[sweep.score]))
-                    if prunable and look < (look := int(progress.spent * _LOOKS)) < _LOOKS:
+                    score = settings.scaled(sweep, env, float(standing.scores[sweep.score]))
+                    if prunable and look < (look := int(standing.spent * _LOOKS)) < _LOOKS:
                         self._report(prunable, statistics.fmean([*scores, score]), len(scores) * _LOOKS + look)
             scores.append(score)
         return statistics.fmean(scores)
