@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tf_a3c.algorithms.registry import options_for
 from tf_a3c.config.command_line import parse_keywords
@@ -16,6 +17,18 @@ from tf_a3c.training import planning
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "DISPLAY": "", "WAYLAND_DISPLAY": ""}
+# For the slow tests of Ray and the simulators, which .ci/run requires in a step that leaves out long tests.
+long_unless_required = (lambda test: test) if os.environ.get("TF_A3C_REQUIRE_EXTRAS") else pytest.mark.long
+
+
+def long(*values):
+    """One case of a parametrised test."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def long_except(cases, *quick):
+    assert all(case in cases for case in quick)
+    return [case if case in quick else long(case) for case in cases]
 
 
 def python(*arguments, cwd=None, timeout=180):

@@ -25,12 +25,11 @@ def write(source, out, *flags):
     return export.main([f"--run_dir={source}", f"--out={out}", *flags])
 
 
-def test_every_format_matches_the_trainer_without_tf_a3c(train, pendulum_run, tmp_path, capfd):
-    brisk = {"max_steps": 2000, "actor_lr": 0.01}
+def test_every_format_matches_the_trainer_without_tf_a3c(pendulum_run, recurrent_run, tmp_path, capfd):
     sources = {
         "continuous": pendulum_run.run_dir,
         "discrete": ROOT / "tests" / "fixtures" / "run_v1_dqn",
-        "recurrent": train("Pendulum-v1", lstm=True, lstm_size=8, **brisk).run_dir,
+        "recurrent": recurrent_run.run_dir,
         "pixels": ROOT / "pretrained" / "pong",
     }
     expected = {}
@@ -74,14 +73,13 @@ pickle.dump(found, open("outputs", "wb"))
 """
 
 
-def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, tmp_path, capfd):
+def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, nested_run, recurrent_run, tmp_path, capfd):
     """TF_A3C_ONNX_PYTHON may name a Python that has no TensorFlow at all."""
-    brisk = {"max_steps": 1000, "actor_lr": 0.01}
     sources = {
         "continuous": pendulum_run.run_dir,
         "discrete": train(toys.Match, max_steps=3000, deterministic=True).run_dir,
-        "nested": train(toys.Nested, **brisk).run_dir,
-        "recurrent": train("Pendulum-v1", lstm=True, lstm_size=8, **brisk).run_dir,
+        "nested": nested_run.run_dir,
+        "recurrent": recurrent_run.run_dir,
         "image": ROOT / "pretrained" / "pong",
     }
     inputs, expected, layouts = {}, {}, {}
@@ -112,8 +110,8 @@ def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, tmp_pat
                 np.testing.assert_allclose(theirs, spaces.pick(action, path), atol=1e-4, err_msg=kind)
 
 
-def test_nested_spaces(train, tmp_path, capfd):
-    run_dir = train(toys.Nested, max_steps=1000, actor_lr=0.01).run_dir
+def test_nested_spaces(nested_run, tmp_path, capfd):
+    run_dir = nested_run.run_dir
     assert [write(run_dir, tmp_path / name) for name in ("a.keras", "served", "a.tflite")] == [0] * 3
     assert write(run_dir, tmp_path / "a.h5", "--format=keras2") == 2
     assert "Choose another format" in capfd.readouterr().err

@@ -115,6 +115,7 @@ def test_a_network_must_give_one_vector():
         the_plan.algorithm.networks(the_plan.config, the_plan.task)
 
 
+@pytest.mark.xla
 def test_the_direct_call_is_in_use_and_equals_the_public_one():
     """A TensorFlow that lacks its private names still works, but more slowly, and this says so."""
     total = tf.Variable(1.0)

@@ -15,6 +15,7 @@ from tf_a3c.config import notices
 from tf_a3c.models import backend
 from tf_a3c.models.backend import Compiled, keras, specs_like, tf
 
+pytestmark = pytest.mark.xla
 ONE = np.ones(1, np.float32)
 
 
@@ -187,6 +188,7 @@ def test_wide_layers_share_the_cores_that_the_process_may_use(monkeypatch, flags
 def test_a_run_leaves_the_garbage_collector_as_it_was(train, request, collecting):
     request.addfinalizer(gc.enable)
     (gc.enable if collecting else gc.disable)()
+    gc.unfreeze()  # What conftest.py froze may be freed meanwhile.
     frozen = gc.get_freeze_count()
     train("CartPole-v1", max_steps=200, hidden_sizes=[4])
     assert (gc.isenabled(), gc.get_freeze_count()) == (collecting, frozen)

@@ -11,6 +11,7 @@ from tests.helpers import python
 from tf_a3c.models import backend
 from tf_a3c.models.backend import Compiled, specs_like, tf
 
+pytestmark = pytest.mark.xla
 ONE = np.ones(1, np.float32)
 
 

@@ -19,6 +19,7 @@ from tf_a3c import sweep
 from tf_a3c.config.settings import Config
 from tf_a3c.runtimes import ray_cluster
 
+pytestmark = pytest.mark.xla  # As in Ray's processes, whose weights must equal those of this one.
 RAY = {"runtime": "ray", "envs_per_worker": 1, "t_max": 8}
 
 

@@ -13,7 +13,7 @@ from tf_a3c import UsageError, play
 SMALL = {"envs_per_worker": 4, "t_max": 4, "deterministic": True}
 
 
-def test_a_batch_acts_as_its_rows_do(pendulum_run, train):
+def test_a_batch_acts_as_its_rows_do(pendulum_run, nested_run):
     policy = tf_a3c.load_policy(pendulum_run.run_dir)
     seen = np.random.default_rng(0).normal(size=(5, 3))
     np.testing.assert_allclose(policy.act_batch(seen), [policy.act(row) for row in seen], atol=1e-5)
@@ -21,7 +21,7 @@ def test_a_batch_acts_as_its_rows_do(pendulum_run, train):
     with pytest.raises(UsageError, match="continuous"):
         policy.probabilities(seen[0])
 
-    nested = tf_a3c.load_policy(train(toys.Nested, max_steps=300, **SMALL).run_dir)
+    nested = tf_a3c.load_policy(nested_run.run_dir)
     seen = [toys.Nested().reset(seed=seed)[0] for seed in range(4)]
     columns = {
         "cue": np.array([it["cue"] for it in seen]),
@@ -94,9 +94,9 @@ def test_evaluate_is_what_play_prints(pendulum_run):
 
 
 @pytest.mark.parametrize("way", ["model", "policy", "fitted.keras", "fitted.h5"])
-def test_a_fitted_actor_starts_a_run(train, tmp_path, way):
+def test_a_fitted_actor_starts_a_run(train, match_run, tmp_path, way):
     tiny = {"env": toys.Match, "env_kwargs": {"offset": 3}}
-    policy = tf_a3c.load_policy(train(**tiny, hidden_sizes=(8,), activation="tanh", max_steps=50, **SMALL).run_dir)
+    policy = tf_a3c.load_policy(match_run.run_dir)
     seen, contrary = np.float32([[3], [4]]), np.array([1, 0])
     policy.actor.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     policy.actor.fit(seen.repeat(20, 0), contrary.repeat(20), batch_size=2, verbose=0)
