@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from docs import write_flags
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, long, python
 from tf_a3c import load_policy
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pretrained/*/README.md")]
@@ -22,6 +22,7 @@ OTHER_PROGRAMS_FLAGS = {
 }
 
 
+@pytest.mark.long
 def test_the_page_on_your_own_environment_runs(tmp_path):
     blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL)
     environment, commands, deployment = blocks
@@ -31,6 +32,7 @@ def test_the_page_on_your_own_environment_runs(tmp_path):
         assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.long
 def test_the_page_on_python_runs(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text("utf-8"), re.DOTALL)
     (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
@@ -60,7 +62,7 @@ EARLY_SCORES = {
 }
 
 
-@pytest.mark.parametrize(("game", "least"), EARLY_SCORES.items())
+@pytest.mark.parametrize(("game", "least"), [it if it[0] == "pong" else long(*it) for it in EARLY_SCORES.items()])
 def test_the_shipped_players_score_early(game, least):
     policy = load_policy(ROOT / "pretrained" / game)
     env = policy.make_env()

@@ -1,4 +1,4 @@
-"""In real kernels."""
+"""The long ones run in real kernels."""
 
 import time
 
@@ -8,6 +8,7 @@ import nbformat
 import pytest
 
 from tests.helpers import ENVIRONMENT, ROOT, wait_until
+from tf_a3c.notebook import LiveCurve, video
 
 # Run after each notebook's cell of parameters.
 SMALL = {
@@ -27,6 +28,7 @@ SHOWN = {
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs(path, tmp_path):
     notebook = nbformat.read(path, 4)
@@ -37,12 +39,19 @@ def test_it_runs(path, tmp_path):
     assert [shown for shown in SHOWN[path.stem] if shown not in outputs] == []
 
 
+def test_a_curve_and_a_video_are_made_without_a_kernel(pendulum_run, capsys):
+    LiveCurve()(pendulum_run.run_dir, finished=True)
+    assert "Image" in capsys.readouterr().out
+    assert "<video" in video(pendulum_run.run_dir, max_episode_steps=3)._repr_html_()
+
+
 def test_they_install_alike_and_hold_no_outputs():
     notebooks = [nbformat.read(path, 4) for path in NOTEBOOKS]
     assert len({notebook.cells[2].source for notebook in notebooks}) == 1 and "SOURCE" in notebooks[0].cells[2].source
     assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook.cells)
 
 
+@pytest.mark.long
 def test_a_cell_can_be_interrupted_and_run_again(tmp_path):
     manager, kernel = jupyter_client.manager.start_new_kernel(300, cwd=str(tmp_path), env=ENVIRONMENT)
 

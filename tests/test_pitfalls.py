@@ -10,10 +10,10 @@ import pytest
 
 import tf_a3c
 from tests import pitfalls
-from tests.helpers import ROOT, last_state, plan, rows
+from tests.helpers import ROOT, last_state, long, plan, rows
 from tf_a3c import check
 
-seeds = pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
+seeds = pytest.mark.parametrize("seed", [0, long(1), long(2)])
 
 
 @pytest.fixture
@@ -35,13 +35,13 @@ class SteadyReadings(pitfalls.Glitch):
 @pytest.mark.parametrize(
     ("env", "scored_on", "flags", "least"),
     [
-        (pitfalls.MixedScalePlanes, None, {"max_steps": 8000}, 9.9),
-        (pitfalls.BitMask, None, {"max_steps": 12_000}, 9.2),
-        (pitfalls.AliasedCorridor, None, {"max_steps": 20_000}, -16),
-        (pitfalls.OffsetReward, None, {"max_steps": 60_000}, 100_009.9),
-        (pitfalls.WideBounds, None, {"algo": "sac", "max_steps": 4000}, 8),
-        (pitfalls.Glitch, SteadyReadings, {"max_steps": 30_000}, 9.9),
-        (pitfalls.CornerCue, None, {"max_steps": 12_000}, 9.9),
+        long(pitfalls.MixedScalePlanes, None, {"max_steps": 8000}, 9.9),
+        long(pitfalls.BitMask, None, {"max_steps": 12_000}, 9.2),
+        long(pitfalls.AliasedCorridor, None, {"max_steps": 20_000}, -16),
+        long(pitfalls.OffsetReward, None, {"max_steps": 60_000}, 100_009.9),
+        long(pitfalls.WideBounds, None, {"algo": "sac", "max_steps": 4000}, 8),
+        long(pitfalls.Glitch, SteadyReadings, {"max_steps": 30_000}, 9.9),
+        long(pitfalls.CornerCue, None, {"max_steps": 12_000}, 9.9),
         (pitfalls.BatchOnlyReward, None, {"max_steps": 1200}, -8),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
@@ -50,6 +50,7 @@ def test_it_is_learned(learn, env, scored_on, flags, least, seed):
     assert score(learn(env, seed=seed, **flags), scored_on or env, episodes=100) >= least
 
 
+@pytest.mark.long
 @seeds
 def test_a_constant_feature_changes_no_action(learn, seed):
     run_dir = learn(pitfalls.ConstantFeature, seed=seed, max_steps=20_000)
@@ -57,6 +58,7 @@ def test_a_constant_feature_changes_no_action(learn, seed):
     assert scores[0] > 9.4 and scores[0] == scores[1] == scores[2]
 
 
+@pytest.mark.long
 @seeds
 def test_the_best_policy_is_not_the_luckiest(learn, seed):
     run_dir, signs = learn(pitfalls.LuckyBest, algo=None, seed=seed, max_steps=40_000), np.random.default_rng(0)
@@ -144,13 +146,13 @@ class LateColour(pitfalls.Cue):
     ("env", "scored_on", "flags", "least"),
     [
         (Timestamps, None, {"algo": "a3c"}, 9.9),
-        (OffsetToTheEnd, None, {"algo": "a3c", "max_steps": 30_000}, 100_009.9),
-        (pitfalls.OffsetReward, None, {"algo": "dqn", "max_steps": 6000}, 100_009.9),
+        long(OffsetToTheEnd, None, {"algo": "a3c", "max_steps": 30_000}, 100_009.9),
+        long(pitfalls.OffsetReward, None, {"algo": "dqn", "max_steps": 6000}, 100_009.9),
         (pitfalls.WideBounds, None, {"algo": "a3c", "max_steps": 20_000}, 9),
-        (RealWideBounds, None, {"max_steps": 20_000}, 8),
-        (WholeNumbers, None, {"max_steps": 60_000}, 9.9),
-        (Awakening, pitfalls.Cue, {"max_steps": 20_000}, 9.9),
-        (RewardGlitch, pitfalls.Cue, {"algo": "a3c"}, 9.9),
+        long(RealWideBounds, None, {"max_steps": 20_000}, 8),
+        long(WholeNumbers, None, {"max_steps": 60_000}, 9.9),
+        long(Awakening, pitfalls.Cue, {"max_steps": 20_000}, 9.9),
+        long(RewardGlitch, pitfalls.Cue, {"algo": "a3c"}, 9.9),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
@@ -159,7 +161,7 @@ def test_others_of_the_same_kinds_are_learned(learn, env, scored_on, flags, leas
     assert score(run_dir, scored_on or env) >= least
 
 
-@pytest.mark.parametrize("algo", ["a3c", "ppo", "dqn"])
+@pytest.mark.parametrize("algo", ["a3c", long("ppo"), long("dqn")])
 def test_one_huge_reward_leaves_the_scale_of_values_alone(learn, algo):
     run_dir = learn(RewardGlitch, algo=algo, max_steps=6000, eval_episodes=0, workers=1, envs_per_worker=2)
     assert last_state(run_dir)["store"]["return_moments"]["variance"] < 30**2
@@ -192,19 +194,20 @@ def entropy(run_dir):
     return np.mean(found)
 
 
-@pytest.mark.parametrize("steps", [8000, pytest.param(100_000, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("steps", [8000, 100_000])
 def test_sac_keeps_its_entropy_near_the_target_with_no_reward_at_all(learn, steps):
     assert entropy(learn(pitfalls.LateReward, max_steps=steps, **SMALL_SAC)) == pytest.approx(-1, abs=0.7)
 
 
-@pytest.mark.parametrize(
-    ("silence", "size", "steps"), [(3000, 1e-6, 6000), pytest.param(50_000, 1, 25_000, marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("silence", "size", "steps"), [(3000, 1e-6, 6000), (50_000, 1, 25_000)])
 def test_sac_learns_from_a_first_reward_that_comes_late(learn, silence, size, steps):
     run_dir = learn(functools.partial(pitfalls.LateReward, silence, size), max_steps=silence + steps, **SMALL_SAC)
     assert score(run_dir, functools.partial(pitfalls.LateReward, 0)) > 7.5  # Ignoring the cue scores 5 at most.
 
 
+@pytest.mark.long
 def test_a_checkpoint_whose_temperature_had_overflowed_resumes_and_learns(tmp_path):
     run_dir = shutil.copytree(ROOT / "tests" / "fixtures" / "sac_overflowed", tmp_path / "run")
     flags = {"env_kwargs": {"silence": 0}, "max_steps": 9000, "deterministic": True, "trust": True}

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, last_weights, load_keras, mean_return, plan, rows
+from tests.helpers import last_state, last_weights, load_keras, long, mean_return, plan, rows
 from tf_a3c.algorithms import actor_critic
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.models import choosing
@@ -24,7 +24,8 @@ def learn(train):
 RECURRENT = {"lstm": True, "vtrace": True, "reward_shift": 2, "reward_scale": 0.5, "env_kwargs": {"longest": 30}}
 
 
-@pytest.mark.parametrize("flags", [{}, RECURRENT])
+@pytest.mark.xla
+@pytest.mark.parametrize("flags", [{}, long(RECURRENT)])
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn, flags):
     critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=50_000, **flags).run_dir, "critic")
     states, recurrent_state = np.float32([[1], [0]]), np.zeros((2, 64), np.float32)
@@ -38,24 +39,26 @@ def test_the_entropy_bonus_has_its_textbook_weight(learn):
     assert 1 / (1 + np.exp(scores[1] - scores[0])) == pytest.approx(np.e / (1 + np.e), abs=0.03)
 
 
+@pytest.mark.long
 def test_scale_and_offset_do_not_matter(learn):
     env = functools.partial(toys.Match, scale=100, shift=-1000, offset=1000)
     assert mean_return(tf_a3c.load_policy(learn(env, max_steps=30_000).run_dir), env()) == 5 * -900
 
 
+@pytest.mark.long
 def test_a_huge_reward_keeps_everything_finite(learn):
     run_dir = learn(toys.Bandit, env_kwargs={"prize": 1e6}, entropy_beta=0, max_steps=30_000).run_dir
     assert np.isfinite(last_weights(run_dir)).all()
     assert float(load_keras(run_dir, "critic")(np.zeros((1, 1)))[0, 0]) == pytest.approx(1e6, rel=0.05)
 
 
-@pytest.mark.parametrize(("length", "optimizer"), [(1, "adam"), (9, "rmsprop")])
+@pytest.mark.parametrize(("length", "optimizer"), [long(1, "adam"), (9, "rmsprop")])
 def test_episodes_of_one_step_and_of_one_more_than_a_rollout(learn, length, optimizer):
     run_dir = learn(toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(length)) == length
 
 
-@pytest.mark.parametrize(("workers", "stale"), [(1, False), (16, True)])
+@pytest.mark.parametrize(("workers", "stale"), [long(1, False), (16, True)])
 def test_vtrace_discounts_stale_experience_and_only_that(learn, workers, stale):
     run_dir = learn(toys.Match, vtrace=True, workers=workers, actor_lr=3e-3, max_steps=10_000).run_dir
     weight = EventAccumulator(str(run_dir / "tensorboard")).Reload().Scalars("train/vtrace_weight")[0].value
@@ -73,7 +76,7 @@ def test_reused_buffers_and_scribbled_actions_change_nothing(learn):
     np.testing.assert_array_equal(last_weights(tidy), last_weights(messy))
 
 
-@pytest.mark.parametrize("infinite", [False, True])
+@pytest.mark.parametrize("infinite", [long(False), True])
 def test_every_mean_converges_within_uneven_bounds(learn, infinite):
     """The narrowest action hardly moves the reward. Unless its σ shrinks, the best mean is nearer the bound."""
     env, narrowing = toys.Reach(infinite), {"entropy_beta": 0, "std_speed": 10}
@@ -84,18 +87,20 @@ def test_every_mean_converges_within_uneven_bounds(learn, infinite):
     assert env.action_space.contains(action) and (np.abs(action - env.point) < tolerance).all()
 
 
-@pytest.mark.parametrize("t_max", [5, 7, 20])
+@pytest.mark.parametrize("t_max", [long(5), 7, long(20)])
 def test_an_lstm_recalls_a_bit(learn, t_max):
     run_dir = learn(toys.Recall, lstm=True, lstm_size=16, t_max=t_max, max_steps=40_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Recall(), 200) > 0.95
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("lstm", "previous"), [(False, False), (False, True), (True, True)])
 def test_nothing_is_recalled_without_an_lstm_or_across_a_reset(learn, lstm, previous):
     run_dir = learn(toys.Recall, env_kwargs={"previous": previous}, lstm=lstm, t_max=20, max_steps=40_000).run_dir
     assert np.mean([row["return"] for row in rows(run_dir)[-2000:]]) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.long
 def test_masks_hold_in_training_evaluation_and_play(learn):
     """The environment itself raises on a masked action."""
     flags = {"lstm": True, "lstm_size": 16, "eval_episodes": 10, "max_steps": 60_000}
@@ -106,11 +111,13 @@ def test_masks_hold_in_training_evaluation_and_play(learn):
     assert mean_return(policy, toys.Recall(masked=True), sample=True) > 0.8
 
 
+@pytest.mark.long
 def test_nested_and_offset_spaces_learn(learn):
     run_dir = learn(toys.Nested, noisy=True, std_speed=10, t_max=8, max_steps=40_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Nested()) > 4.8
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("network", ["tests.toys:narrow_network", toys.residual_network])
 def test_a_network_of_the_users_own_learns_and_exports(learn, network):
     run_dir = learn(toys.Match, network=network, max_steps=10_000).run_dir
@@ -124,6 +131,7 @@ def test_pictures_learn(learn):
     assert mean_return(policy, policy.make_env(), 2) == 6
 
 
+@pytest.mark.long
 def test_short_rollouts_learn_to_stay_alive(learn):
     """With --nonormalize_critic the values before a fall run away, and episodes stay under 100 steps."""
     flags = {"workers": 2, "t_max": 8, "gae_lambda": 0.8, "actor_lr": 1e-3, "critic_lr": 2e-3, "anneal_lr": False}
@@ -140,7 +148,7 @@ class InUnits(toys.Match):
         return super().see() * self.seen
 
 
-@pytest.mark.parametrize("unit", [1e-12, 1e20])
+@pytest.mark.parametrize("unit", [long(1e-12), 1e20])
 def test_units_never_matter(learn, unit):
     run_dir = learn(InUnits, env_kwargs={"seen": unit, "paid": unit}, max_steps=10_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), InUnits(unit, 1), 20) == 5
@@ -155,6 +163,7 @@ class LatePrize(toys.Match):
         return 1e15 * super().pay(action) * (self.steps > 100)
 
 
+@pytest.mark.long
 def test_a_first_reward_after_a_long_silence_is_learned_from(learn):
     assert mean_return(tf_a3c.load_policy(learn(LatePrize, max_steps=20_000).run_dir), toys.Match(), 20) == 5
 
@@ -191,7 +200,7 @@ def test_lambda_follows_the_discount_unless_it_is_given():
     assert actor_critic.gae_lambda(plan(toys.Drift, gae_lambda=0.3).config, discounts) == 0.3
 
 
-@pytest.mark.parametrize("terminates", [True, False])
+@pytest.mark.parametrize("terminates", [True, long(False)])
 def test_a_run_notes_terminations_and_a_new_gamma_ends_the_growth(train, terminates):
     run_dir = train(toys.Clock, env_kwargs={"terminates": terminates}, max_steps=100).run_dir
     assert last_state(run_dir)["store"]["ledger"]["terminates"] == terminates

@@ -228,6 +228,7 @@ def test_curiosity_adds_its_bonus_and_its_loss_to_ppos_and_changes_nothing_else(
     np.testing.assert_array_equal(np.delete(curious, spans["guess"]), np.delete(plain, spans["guess"]))
 
 
+@pytest.mark.long
 def test_curiosity_alone_teaches_looking_and_the_run_resumes_exports_and_plays(train, capsys):
     flags = {"hidden_sizes": 16, "t_max": 16, "envs_per_worker": 8, "epochs": 2, "batch_size": 64, "actor_lr": 0.01}
     result = train(Window, algo=CURIOUS, workers=1, deterministic=True, anneal_lr=False, max_steps=1500, **flags)
@@ -257,6 +258,7 @@ def with_head(name, **fields):
     return dataclasses.replace(A3C, heads=heads)
 
 
+@pytest.mark.long
 def test_a_critic_with_its_own_layers_is_seeded_learns_and_is_exported(train):
     algorithm = with_head("critic", network=residual)
     np.testing.assert_array_equal(*(built(toys.TwoStates, algorithm)[2].get_weights() for _ in range(2)))

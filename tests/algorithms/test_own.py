@@ -11,7 +11,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ROOT, last_state, last_weights, mean_return, plan, rows
+from tests.helpers import ROOT, last_state, last_weights, long, mean_return, plan, rows
 from tf_a3c import export, main, play, sweep
 from tf_a3c.algorithms import Polyak, a3c, ddpg, option, real, transitions_spec
 
@@ -44,11 +44,12 @@ def assert_pushing_twice_learns(train, **flags):
     assert mean_return(tf_a3c.load_policy(result.run_dir), toys.Match(), 20) == 5
 
 
-@pytest.mark.parametrize("runtime", ["threads", "processes"])
+@pytest.mark.parametrize("runtime", ["threads", long("processes")])
 def test_every_push_is_applied_and_each_step_counted_once(train, runtime):
     assert_pushing_twice_learns(train, runtime=runtime)
 
 
+@pytest.mark.long
 def test_the_manuals_algorithm_learns_resumes_exports_and_plays(tmp_path, monkeypatch, capsys):
     code, commands = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)
     assert len(code.splitlines()) <= 60 and re.findall(r"tf_a3c[\w.]*", code) == ["tf_a3c.algorithms"]

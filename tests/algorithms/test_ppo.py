@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_weights, load_keras, mean_return, plan, random_snapshot
+from tests.helpers import last_weights, load_keras, long, mean_return, plan, random_snapshot
 from tf_a3c.algorithms import ppo
 from tf_a3c.models.local_networks import LocalNetworks
 
@@ -51,7 +51,7 @@ def test_sequences_start_from_the_state_that_acted_and_stale_steps_are_weighed()
     np.testing.assert_allclose(uniform.advantages, fresh.advantages * np.exp(fresh.log_probs) / 0.5, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("refresh", "values"), [(True, [3, 2, 1]), (False, [1, 1, 1])])
+@pytest.mark.parametrize(("refresh", "values"), [(True, [3, 2, 1]), long(False, [1, 1, 1])])
 def test_refreshed_targets_carry_values_back_within_one_rollout(learn, refresh, values):
     """With λ = 0, each computation of the targets reaches one step further."""
     raw = {"normalize_returns": False, "normalize_observations": False, "anneal_lr": False}
@@ -60,38 +60,45 @@ def test_refreshed_targets_carry_values_back_within_one_rollout(learn, refresh, 
     np.testing.assert_allclose(np.ravel(critic(np.float32([[0], [1], [2]]))), values, atol=0.4)
 
 
+@pytest.mark.xla
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn):
     critic = load_keras(learn(toys.TwoStates, gamma=0.9, max_steps=20_000).run_dir, "critic")
     np.testing.assert_allclose(critic(np.float32([[1], [0]])), [[10], [0]], atol=0.3)
 
 
+@pytest.mark.long
 def test_the_entropy_bonus_has_its_textbook_weight(learn):
     flags = {"entropy_beta": 1, "normalize_returns": False, "normalize_advantages": False}
     scores = np.array(load_keras(learn(toys.Bandit, max_steps=15_000, **flags).run_dir)(np.zeros((1, 1))))[0]
     assert 1 / (1 + np.exp(scores[1] - scores[0])) == pytest.approx(np.e / (1 + np.e), abs=0.03)
 
 
+@pytest.mark.long
 def test_the_defaults_learn_whatever_the_scale_and_offset(train):
     env = functools.partial(toys.Match, scale=100, shift=-1000, offset=1000)
     assert mean_return(tf_a3c.load_policy(train(env, algo="ppo", max_steps=20_000).run_dir), env(), 20) == 5 * -900
 
 
+@pytest.mark.long
 def test_nested_and_offset_spaces_learn(learn):
     assert mean_return(tf_a3c.load_policy(learn(toys.Nested, max_steps=15_000).run_dir), toys.Nested()) > 4.8
 
 
+@pytest.mark.long
 def test_an_lstm_recalls_a_bit_under_masks(learn):
     """The environment itself raises on a masked action."""
     run_dir = learn(toys.Recall, env_kwargs={"masked": True}, lstm=True, lstm_size=16, max_steps=25_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Recall(masked=True)) > 0.95
 
 
+@pytest.mark.long
 def test_pictures_learn(learn):
     run_dir = learn(toys.Pictures, network="small", frame_size=24, gamma=0.5, actor_lr=1e-3, max_steps=1000).run_dir
     policy = tf_a3c.load_policy(run_dir)
     assert mean_return(policy, policy.make_env(), 2) == 6
 
 
+@pytest.mark.long
 def test_a_resume_on_processes_equals_a_straight_run(learn):
     run = functools.partial(learn, toys.Drift, anneal_lr=False, gamma=0.9)
     straight, stopped = run(max_steps=1000).run_dir, run(max_steps=400).run_dir

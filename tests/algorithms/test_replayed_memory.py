@@ -10,7 +10,7 @@ from gymnasium import spaces
 import tf_a3c
 from tests import toys
 from tests.algorithms.test_short_episodes import Cut
-from tests.helpers import ROOT, collector_for, last_weights, load_keras, mean_return, plan, random_snapshot
+from tests.helpers import ROOT, collector_for, last_weights, load_keras, long_except, mean_return, plan, random_snapshot
 from tf_a3c import export, play
 from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.models.acting import ActorFactory
@@ -62,7 +62,7 @@ def learn(train):
     return run
 
 
-@pytest.mark.parametrize("algo", ENVS)
+@pytest.mark.parametrize("algo", long_except(ENVS, "dqn"))
 def test_with_an_lstm_it_recalls_and_so_do_its_exports(learn, algo):
     run_dir = learn(algo, max_steps=3000, **MEMORY)
     policy, actor = tf_a3c.load_policy(run_dir), load_keras(run_dir)
@@ -80,6 +80,7 @@ def test_with_an_lstm_it_recalls_and_so_do_its_exports(learn, algo):
     assert play.main([f"--run_dir={run_dir}", f"--env={__name__}:{ENVS[algo].__name__}", "--json"]) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algo", ENVS)
 def test_without_one_it_can_only_guess(learn, algo):
     assert mean_return(tf_a3c.load_policy(learn(algo, max_steps=3000)), ENVS[algo](), 20) < 18
@@ -101,11 +102,13 @@ def test_a_replayed_window_gives_the_outputs_that_acted(algo):
     np.testing.assert_allclose(ahead[inside], rollout.outputs[times[inside] + 2, 0], atol=1e-4)
 
 
+@pytest.mark.long
 def test_values_converge_where_every_episode_is_cut(learn):
     policy = tf_a3c.load_policy(learn("dqn", Cut, gamma=0.8, target_steps=50, max_steps=3000, **MEMORY))
     assert [policy.value([state]) for state in (0, 1)] == pytest.approx([0, 5], abs=0.25)  # 1 / (1 − γ)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("algo", "flags"), [("dqn", {"priority_beta": 1}), ("sac", {})])
 def test_a_resume_in_mid_episode_equals_a_straight_run(learn, algo, flags):
     run = functools.partial(learn, algo, replay_size=150, anneal_lr=False, eval_episodes=1, **MEMORY, **flags)

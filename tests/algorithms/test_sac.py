@@ -35,6 +35,7 @@ def test_the_squashed_density_integrates_to_one_and_acting_draws_from_it():
     assert np.isfinite(squashed_sample(layout, np.float32([[500, 0]]), noise)[1]).all()
 
 
+@pytest.mark.xla
 def test_a_time_limit_bootstraps_from_the_true_last_observation(learn):
     """No action is better than another, so α falls to nothing and the soft values are the plain ones."""
     critic = load_keras(learn(TwoStatesSteered, gamma=0.9, max_steps=3000, **QUICK).run_dir, "critic")
@@ -42,6 +43,7 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation(learn):
     np.testing.assert_allclose(critic([states, 3 + 0 * states]), [[10], [0]], atol=0.4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("infinite", [False, True])
 def test_it_reaches_a_point_within_uneven_bounds_at_the_entropy_that_it_aims_for(learn, infinite):
     flags = {"hidden_sizes": "32,32", "max_steps": 4000, **QUICK}
@@ -55,6 +57,7 @@ def test_it_reaches_a_point_within_uneven_bounds_at_the_entropy_that_it_aims_for
     assert np.mean(np.log(stds) + 0.5 * np.log(2 * np.pi * np.e)) == pytest.approx(-1, abs=0.3)
 
 
+@pytest.mark.long
 def test_a_resume_on_processes_equals_a_straight_run_with_its_share_of_updates(learn):
     run = functools.partial(learn, toys.Drift, workers=2, updates_per_step=0.3)
     straight, stopped = run(max_steps=600), run(max_steps=300).run_dir

@@ -18,7 +18,8 @@ class Cut(toys.TwoStates):
         self.length = self.longest
 
 
-@pytest.mark.parametrize("length", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("length", [1, 2])
 @pytest.mark.parametrize(("algo", "steps"), [("a3c", 40_000), ("ppo", 6000)])
 def test_values_converge(train, algo, steps, length):
     flags = {"lstm": True, "lstm_size": 8, "hidden_sizes": 16, "gamma": 0.8, "t_max": 8, "deterministic": True}

@@ -11,7 +11,17 @@ from gymnasium import spaces
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, last_weights, load_keras, mean_return, plan, random_snapshot, rows
+from tests.helpers import (
+    last_state,
+    last_weights,
+    load_keras,
+    long,
+    long_except,
+    mean_return,
+    plan,
+    random_snapshot,
+    rows,
+)
 from tf_a3c.core.parameter_server import ParameterServer
 from tf_a3c.core.progress import Progress
 from tf_a3c.core.worker import Worker
@@ -67,6 +77,7 @@ class Awkward(toys.Match):
         return 100.0 * (action == (-1 if self.bit else 0)) - 1000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algo", Q_LEARNERS)
 def test_scales_offsets_and_masks(train, algo):
     budget = 6000 if algo == "dqn" else 60_000
@@ -90,7 +101,7 @@ class Tempting(toys.Toy):
         return 10.0 * action
 
 
-@pytest.mark.parametrize(("algo", "flags"), [("q1", {}), ("dqn", {"n_step": 1, "double_q": True})])
+@pytest.mark.parametrize(("algo", "flags"), [("q1", {}), long("dqn", {"n_step": 1, "double_q": True})])
 def test_no_masked_action_enters_a_target(learn, algo, flags):
     values = load_keras(learn(Tempting, algo, **flags))(np.float32([[0], [1]]))
     np.testing.assert_allclose(values[0], [0, 10], atol=0.3)
@@ -125,9 +136,9 @@ def value_iteration(gamma):
 @pytest.mark.parametrize(
     ("algo", "flags"),
     [
-        ("q1", {"final_epsilon": 1}),
-        ("q1", {"final_epsilon": 1, "double_q": True, "dueling": True}),
-        ("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1}),
+        long("q1", {"final_epsilon": 1}),
+        long("q1", {"final_epsilon": 1, "double_q": True, "dueling": True}),
+        long("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1}),
         ("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1, "dueling": True, "prioritized": True}),
     ],
 )
@@ -154,6 +165,7 @@ class Cliff(toys.Toy):
         return -4.0 if action else 1.0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("algo", "by_the_edge"), [("q1", 1.0), ("sarsa1", 0.8 * 1 - 0.2 * 4)])
 def test_sarsa_counts_its_own_slips_and_q_learning_does_not(learn, algo, by_the_edge):
     values = np.array(load_keras(learn(Cliff, algo, gamma=1, final_epsilon=0.4))(np.arange(2)))
@@ -179,6 +191,7 @@ class FarReach(toys.Reach):
         return -100 * float(np.square((action - self.point) / self.ranges).sum()) - 1000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("infinite", [False, True])
 def test_ddpg_reaches_a_point_within_uneven_bounds(learn, infinite):
     flags = {"hidden_sizes": "64,64", "actor_lr": 1e-3, "critic_lr": 3e-3, "max_steps": 10_000, "envs_per_worker": 4}
@@ -195,6 +208,7 @@ class SteeredPictures(toys.Pictures):
         return float(action[0])
 
 
+@pytest.mark.long
 def test_ddpg_learns_from_pictures(learn):
     flags = {"network": "small", "frame_size": 24, "gamma": 0.5, "max_steps": 1500, "actor_lr": 1e-3, "critic_lr": 1e-3}
     policy = tf_a3c.load_policy(learn(SteeredPictures, "ddpg", prioritized=True, action_noise="ou", **flags))
@@ -208,7 +222,7 @@ class Picky(toys.Drift):
         return super().pay(np.float32([action - 1]))
 
 
-@pytest.mark.parametrize("algo", FLAGS)
+@pytest.mark.parametrize("algo", long_except(FLAGS, "dqn"))
 def test_a_resume_on_processes_with_delays_equals_a_straight_run_on_threads(learn, algo):
     extras = {
         "dqn": {"prioritized": True, "priority_kind": "rank"},
@@ -222,7 +236,7 @@ def test_a_resume_on_processes_with_delays_equals_a_straight_run_on_threads(lear
     np.testing.assert_array_equal(last_weights(stopped), last_weights(straight))
 
 
-@pytest.mark.parametrize("saved", [True, False])
+@pytest.mark.parametrize("saved", [True, long(False)])
 def test_free_running_workers_save_their_replay_unless_told_not_to(train, saved):
     run_dir = train(toys.Match, algo="dqn", max_steps=1500, save_replay=saved, checkpoint_seconds=0.01).run_dir
     tf_a3c.train(run_dir=run_dir, resume=True, max_steps=1600, checkpoint_seconds=100)
@@ -264,7 +278,7 @@ def test_the_actor_file_alone_gives_the_trainers_actions(algo, tmp_path):
     )
 
 
-@pytest.mark.parametrize("algo", FLAGS)
+@pytest.mark.parametrize("algo", long_except(FLAGS, "q1"))
 def test_memory_is_flat_after_warm_up(algo):
     flags = {"replay_size": 200, "warmup_steps": 0} if algo in ("dqn", "ddpg") else {"envs_per_worker": 1}
     the_plan = plan(
@@ -304,7 +318,7 @@ def test_after_a_resume_without_replay_learning_waits_for_it_to_refill(learn):
     assert (saved.data["frames"][second] == saved.data["frames"][first] + 1).all()
 
 
-@pytest.mark.parametrize("rate", [0.1, 1.5])
+@pytest.mark.parametrize("rate", [long(0.1), 1.5])
 def test_updates_follow_the_steps_since_the_warm_up(learn, rate):
     summary = json.loads((learn(toys.Match, "dqn", updates_per_step=rate, max_steps=600) / "summary.json").read_text())
     assert summary["updates"] == pytest.approx(rate * (summary["steps"] - 10 - 200), abs=3)  # 10 are the first look's.

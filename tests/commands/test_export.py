@@ -25,6 +25,7 @@ def write(source, out, *flags):
     return export.main([f"--run_dir={source}", f"--out={out}", *flags])
 
 
+@pytest.mark.long
 def test_every_format_matches_the_trainer_without_tf_a3c(pendulum_run, recurrent_run, tmp_path, capfd):
     sources = {
         "continuous": pendulum_run.run_dir,
@@ -73,6 +74,7 @@ pickle.dump(found, open("outputs", "wb"))
 """
 
 
+@pytest.mark.long
 def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, nested_run, recurrent_run, tmp_path, capfd):
     """TF_A3C_ONNX_PYTHON may name a Python that has no TensorFlow at all."""
     sources = {
@@ -110,6 +112,7 @@ def test_onnxruntime_alone_acts_as_the_trainer_does(train, pendulum_run, nested_
                 np.testing.assert_allclose(theirs, spaces.pick(action, path), atol=1e-4, err_msg=kind)
 
 
+@pytest.mark.long
 def test_nested_spaces(nested_run, tmp_path, capfd):
     run_dir = nested_run.run_dir
     assert [write(run_dir, tmp_path / name) for name in ("a.keras", "served", "a.tflite")] == [0] * 3

@@ -12,7 +12,7 @@ import tf_keras
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from tests import networks, pitfalls, toys
-from tests.helpers import ROOT, plan, random_snapshot
+from tests.helpers import ROOT, long, long_except, plan, random_snapshot
 from tf_a3c import UsageError, evaluate, export, load_policy, play
 from tf_a3c.envs import spaces
 from tf_a3c.exporting import comparison, formats
@@ -92,6 +92,7 @@ def test_a_constant_has_no_effect_and_an_outlier_is_clipped(tmp_path):
         np.testing.assert_allclose(found, expected[[0, 0, 2, 2]], atol=1e-5)
 
 
+@pytest.mark.long
 def test_differences_that_only_float64_holds_survive(tmp_path, capfd):
     it = Exported(tmp_path, Box(0, 2e9, (2,), np.float64), VECTOR, scaling=[[1e9 + 0.5, 7], [2, 0]])
     seen = np.array([[1e9, 7], [1e9 + 1, 8]])
@@ -121,7 +122,7 @@ def test_keras_2_keeps_a_float32_feature_that_is_far_from_zero(tmp_path):
     np.testing.assert_allclose(it.keras2()(seen)[0], it.trained(seen), atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("dtype", [long(np.float32), np.int32])
 def test_scaled_actions_are_only_clipped_and_whole_ones_are_rounded(tmp_path, dtype):
     space = Box(np.array([-100, 0, 2], dtype), np.array([100, 50, 7], dtype), dtype=dtype)
     it = Exported(tmp_path, VECTOR, space, action_scale=6, size=1)
@@ -134,6 +135,7 @@ def test_scaled_actions_are_only_clipped_and_whole_ones_are_rounded(tmp_path, dt
         assert (found >= space.low).all() and (found <= space.high).all()
 
 
+@pytest.mark.long
 def test_padded_convolutions_of_colour_frames(tmp_path):
     flags = {"network": "small", "frame_size": 24, "frame_stack": 2, "size": 0.05}
     it = Exported(tmp_path, Box(0, 255, (48, 48, 3), np.uint8), Discrete(3), **flags)
@@ -165,7 +167,7 @@ MASKS = {  # The actions, the mask's space, a mask, and flags.
 }
 
 
-@pytest.mark.parametrize("kind", MASKS)
+@pytest.mark.parametrize("kind", long_except(MASKS, "discrete", "bits that may be on"))
 def test_a_mask_in_the_observation_is_obeyed(tmp_path, kind):
     acted, mask_space, mask, more = MASKS[kind]
     space = Dict([("place", VECTOR), ("action_mask", mask_space)])
@@ -194,7 +196,7 @@ def test_the_self_check_sees_a_mask_that_is_ignored(tmp_path):
 HALF_OPEN = Box(np.float32([-1, 0, -100]), np.float32([3, np.inf, 100]))
 
 
-@pytest.mark.parametrize("flags", [{}, {"state_dependent_std": True}, {"algo": "sac"}], ids=str)
+@pytest.mark.parametrize("flags", [{}, long({"state_dependent_std": True}), long({"algo": "sac"})], ids=str)
 def test_a_drawing_model_draws_as_training_does(tmp_path, flags):
     it = Exported(tmp_path, VECTOR, HALF_OPEN, action_scale=2, **flags)
     outs = EVERY_FORMAT if "algo" in flags else ["a.h5", "a.tflite", "a.onnx", "old.h5 --format=keras2"]
@@ -209,6 +211,7 @@ def test_a_drawing_model_draws_as_training_does(tmp_path, flags):
     np.testing.assert_allclose(model([seen, 0 * noise]), it.model(seen), atol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [{"lstm": True, "lstm_size": 3}, {"network": networks.gated}], ids=["lstm", "own"])
 def test_a_drawing_model_of_nested_spaces(tmp_path, flags):
     it = Exported(tmp_path, toys.Nested.observation_space, toys.Nested.action_space, **flags)
@@ -248,7 +251,7 @@ def test_keras_2_gives_the_true_state_dependent_std(tmp_path):
     np.testing.assert_allclose(it.keras2()(seen)[1], 5 * (np.log1p(np.exp(it.outputs(seen)[:, 1:])) + 0.01), rtol=1e-5)
 
 
-@pytest.mark.parametrize("way", ["model", "fitted.h5", "fitted.keras"])
+@pytest.mark.parametrize("way", ["model", long("fitted.h5"), long("fitted.keras")])
 def test_a_keras_actor_starts_a_run_with_its_own_scales_and_order(train, tmp_path, way):
     observed = [("z", Box(0, 2e9, (2,), np.float64)), ("a", Dict([("y", Discrete(2)), ("x", VECTOR)]))]
     acted = [("wide", Box(-100, 100, (1,))), ("narrow", Box(-1, 1, (1,)))]
@@ -328,12 +331,12 @@ class Wage(toys.Toy):
 @pytest.mark.parametrize(
     ("wage", "last", "flags", "values"),
     [
-        (0, None, {"reward_shift": 3, "reward_scale": 0.5}, [2 / 3, 4 / 3]),  # V₀ = V₁ / 2, and V₁ = 1 + V₀ / 2.
+        long(0, None, {"reward_shift": 3, "reward_scale": 0.5}, [2 / 3, 4 / 3]),  # V₀ = V₁ / 2, and V₁ = 1 + V₀ / 2.
         (1000, None, {}, [2000 + 2 / 3, 2000 + 4 / 3]),
-        (1000, 1, {}, [1000, 1001]),
+        long(1000, 1, {}, [1000, 1001]),
         (0, 3, {"reward_shift": 3}, None),
-        (0, 3, {"reward_shift": 3, "algo": "dqn", "warmup_steps": 0}, None),
-        (1000, 3, {}, None),
+        long(0, 3, {"reward_shift": 3, "algo": "dqn", "warmup_steps": 0}, None),
+        long(1000, 3, {}, None),
     ],
 )
 def test_values_are_true_or_refused(train, wage, last, flags, values):

@@ -48,6 +48,7 @@ def test_one_seed_that_failed_to_learn_widens_the_interval():
     assert aggregates.bootstrap_interval(np.array([500, 500, 500, 500, 20]))[0] < 400
 
 
+@pytest.mark.long
 def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
     blocked = tmp_path / "1_t_max=16" / "seed_4"
     blocked.mkdir(parents=True)
@@ -65,6 +66,12 @@ def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
     assert sweep.main([f"--run_dir={tmp_path}", "--resume", "--gamma=0.5"]) == 2
     assert plot.main([str(tmp_path), f"--out={tmp_path / 'bands.svg'}"]) == 0
     assert "0_t_max=8 (2 seeds)" in (tmp_path / "bands.svg").read_text()
+
+
+def test_a_sweep_trains_in_a_process_and_reads_its_score(tmp_path):
+    assert sweep.main([*SMALL, f"--run_dir={tmp_path}", "--seeds=1"]) == 0
+    (result,), last = table(tmp_path / "results.csv"), rows(tmp_path / "0_all" / "seed_0", "eval.csv")[-1]
+    assert (result["failed"], float(result["iqm"])) == ("0", last["mean_return"])
 
 
 def finished_sweep(folder, gammas, names):
@@ -123,6 +130,7 @@ def test_a_program_needs_no_call_that_windows_lacks(monkeypatch):
     assert program.status() < 0
 
 
+@pytest.mark.long
 def test_a_search_that_is_killed_resumes_and_yields_flags_that_train(tmp_path, train):
     folder = tmp_path / "50%?"
     space = {"actor_lr": "1e-3..3e-3", "hidden_sizes": [[16], "32,32"]}

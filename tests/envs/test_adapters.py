@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import tf_a3c
 from tests import toys
-from tests.helpers import collector_for, last_weights, plan
+from tests.helpers import collector_for, last_weights, long, plan
 from tf_a3c import check, play
 from tf_a3c.experience.records import Snapshot
 
@@ -123,6 +123,7 @@ def test_old_calls_inside_a_wrapper_are_named_and_an_own_bug_is_not_taken_for_th
         plan(lambda: gym.wrappers.TimeLimit(env(), 9), wrappers=[wrapper])
 
 
+@pytest.mark.long
 def test_an_old_environment_reaches_the_weights_of_its_twin(train):
     old, new = (train(env, deterministic=True, max_steps=1000).run_dir for env in ("OldDrift-v0", Falling))
     np.testing.assert_array_equal(last_weights(old), last_weights(new))
@@ -170,7 +171,7 @@ class Masked(toys.Toy):
         return 1.0
 
 
-@pytest.mark.parametrize("convention", ["info", "observation", "method"])
+@pytest.mark.parametrize("convention", ["info", long("observation"), long("method")])
 def test_each_mask_convention_holds_in_training_evaluation_play_and_targets(train, convention):
     flags = {"env_kwargs": {"convention": convention}}
     assert (rollout_of(Masked, **flags).next_masks.sum(axis=2) == np.where(np.arange(40) % 4 == 3, 5, 1)[:, None]).all()

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import tf_a3c
 from tests import toys
+from tests.helpers import long
 from tf_a3c.envs.actions import ActionLayout
 
 BITS = spaces.MultiBinary(3)
@@ -77,10 +78,10 @@ class AsInGymnasium(InObservation):
     ("kind", "vector"),
     [
         (InInfo, True),
-        (InMethod, False),
-        (InObservation, True),
-        (InObservationAsIntegers, False),
-        (AsInGymnasium, False),
+        long(InMethod, False),
+        long(InObservation, True),
+        long(InObservationAsIntegers, False),
+        long(AsInGymnasium, False),
     ],
 )
 def test_training_and_the_policy_take_every_allowed_action_and_no_other(train, kind, vector):

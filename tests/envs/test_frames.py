@@ -4,7 +4,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from tests.envs import awkward
-from tests.helpers import mean_return, plan
+from tests.helpers import long, mean_return, plan
 from tf_a3c import check, load_policy
 
 
@@ -74,9 +74,9 @@ def test_check_warns_when_resizing_erases_a_difference(capsys, monkeypatch, tmp_
     ("env", "network"),
     [
         (awkward.OccupancyPlanes, "mlp"),
-        (awkward.FloatFrames, "mlp"),
-        (awkward.StackedFrames, "small"),
-        (awkward.FloatGrid, "mlp"),
+        long(awkward.FloatFrames, "mlp"),
+        long(awkward.StackedFrames, "small"),
+        long(awkward.FloatGrid, "mlp"),
     ],
 )
 def test_awkward_images_are_learned_and_played(train, env, network):

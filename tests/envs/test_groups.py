@@ -14,7 +14,7 @@ from pettingzoo.utils import parallel_to_aec
 import tf_a3c
 from tests import toys
 from tests.envs.test_adapters import Constant, Masked
-from tests.helpers import collector_for, load_keras, plan, rows
+from tests.helpers import collector_for, load_keras, long_except, plan, rows
 from tf_a3c import check, play
 from tf_a3c.experience.records import Snapshot
 from tf_a3c.experience.replay import ReplayBuffer
@@ -44,7 +44,7 @@ def test_no_stored_step_spans_a_reset_and_the_last_observation_is_the_true_one(m
     assert (batch.rewards == 1).all() and (batch.discounts > 0).all()
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", long_except(MODES, "NextStep"))
 def test_a_time_limited_task_has_its_known_values(train, mode):
     result = train(vector(toys.TwoStates, mode, 8), gamma=0.9, max_steps=30_000, deterministic=True, eval_episodes=10)
     np.testing.assert_allclose(load_keras(result.run_dir, "critic")(np.float32([[1], [0]])), [[10], [0]], atol=0.3)

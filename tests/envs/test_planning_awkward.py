@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.envs import awkward
-from tests.helpers import ROOT, mean_return, plan
+from tests.helpers import ROOT, long, mean_return, plan
 from tf_a3c import UsageError, load_policy
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -36,7 +36,7 @@ def test_colours_are_kept_where_grey_would_erase_them():
     assert "--nograyscale" in grey.warnings[0]
 
 
-@pytest.mark.parametrize(("env", "warnings"), [(awkward.ListReward, 0), (awkward.EndsOffTheEdge, 1)])
+@pytest.mark.parametrize(("env", "warnings"), [long(awkward.ListReward, 0), (awkward.EndsOffTheEdge, 1)])
 def test_awkward_vectors_are_learned_and_played(train, env, warnings):
     run_dir = train(env, max_steps=3000, gamma=0, deterministic=True).run_dir
     policy = load_policy(run_dir, env)

@@ -73,6 +73,7 @@ def test_spaces_survive_json(space):
     assert spaces.from_json(json.loads(json.dumps(spaces.to_json(space), allow_nan=False))) == space
 
 
+@pytest.mark.long
 @given(nested_spaces(), nested_spaces([np.float32]), st.booleans(), st.sampled_from([0.3, 5]))
 @settings(max_examples=15)
 def test_exports_of_any_spaces_give_the_same_legal_actions(observation_space, action_space, lstm, scale):

@@ -9,7 +9,7 @@ import h5py
 import pytest
 
 import tf_a3c
-from tests.helpers import ROOT, plan
+from tests.helpers import ROOT, long, plan
 from tf_a3c import UsageError, export, load_policy, main, play, sweep
 from tf_a3c.config.settings import EnvSettings
 from tf_a3c.envs import trust
@@ -178,7 +178,7 @@ def test_a_run_is_refused_before_anything_is_imported_or_changed(line, capsys, m
     assert not Path("made").exists()
 
 
-@pytest.mark.parametrize("consent", ["--trust", "--wrappers=mine:wrap", "--flagfile=download/config.flags"])
+@pytest.mark.parametrize("consent", ["--trust", long("--wrappers=mine:wrap"), long("--flagfile=download/config.flags")])
 def test_a_run_that_was_resumed_with_consent_is_the_users_own(consent):
     flags = download_with("--wrappers=mine:wrap")
     assert main.main([*flags, consent]) == 0 and main.main(flags) == 0

@@ -40,6 +40,7 @@ def test_a_new_goal_was_achieved_later_in_the_same_episode_and_is_paid_for_by_th
     assert 0.05 < (batch.rewards == 0).mean() < 0.3
 
 
+@pytest.mark.long
 def test_it_learns_what_plain_replay_cannot(train):
     flags = {"algo": "dqn", "env_kwargs": {"bits": 10}, "workers": 1, "deterministic": True, "max_steps": 12_000}
     flags |= {

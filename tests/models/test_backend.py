@@ -90,6 +90,7 @@ def test_another_run_leaves_no_more_compiled_code_behind(train):
     assert generated_code() <= before
 
 
+@pytest.mark.long
 def test_tensorflow_loads_on_first_use_and_a_command_ignores_keras_json(tmp_path, monkeypatch):
     (tmp_path / "keras.json").write_text('{"backend": "jax", "floatx": "float64"}')
     monkeypatch.setitem(helpers.ENVIRONMENT, "KERAS_HOME", str(tmp_path))
@@ -107,6 +108,7 @@ with notices.as_command():
     assert helpers.python("-c", script).stdout == "tensorflow float32\n"
 
 
+@pytest.mark.long
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is turned on only for x86")
 def test_convolutions_in_a_loop_of_updates_reach_onednn_without_a_word(tmp_path, monkeypatch):
     monkeypatch.setitem(helpers.ENVIRONMENT, "ONEDNN_VERBOSE", "1")

@@ -55,6 +55,7 @@ def code_left():
     return left | {"afterwards": share_left(many)}
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's memory map")
 def test_compiled_code_is_freed_once_there_is_much_and_none_could_be_running():
     script = f"import json, {__name__} as it; print(json.dumps(it.code_left()))"

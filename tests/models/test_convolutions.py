@@ -37,6 +37,7 @@ def shapes(trunk):
     return [tuple(weight.shape) for weight in trunk.weights]
 
 
+@pytest.mark.long
 def test_every_side_of_a_picture():
     assert [side for side in range(7, 129) if unseen(for_picture((side, side, 1)))] == []
 
@@ -72,6 +73,7 @@ class Grid(toys.Toy):
         return self.np_random.random((15, 15, 1), np.float32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("flags", "sees_corner"), [({}, True), ({"preprocessing": 2}, False)])
 def test_a_saved_policy_and_a_run_that_starts_from_it_keep_their_layout(train, flags, sees_corner):
     first = train(Grid, workers=1, deterministic=True, max_steps=100, **flags).run_dir

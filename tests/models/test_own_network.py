@@ -7,7 +7,7 @@ import pytest
 
 import tf_a3c
 from tests import networks, toys
-from tests.helpers import last_weights, load_keras, plan, random_snapshot
+from tests.helpers import last_weights, load_keras, long, plan, random_snapshot
 from tf_a3c import UsageError, export
 from tf_a3c.models.local_networks import LocalNetworks
 
@@ -39,6 +39,7 @@ def test_a_custom_layer_a_sum_and_a_regulariser_train_resume_and_export(train, t
     assert tf_a3c.evaluate(tf_a3c.load_policy(started.run_dir, trust=True), episodes=3)["mean_return"] == 5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [{}, {"algo": "ppo", "epochs": 2}, {"algo": "dqn", "warmup_steps": 0}], ids=str)
 def test_a_regulariser_shrinks_the_weights(train, flags):
     def sizes(strength):
@@ -50,6 +51,7 @@ def test_a_regulariser_shrinks_the_weights(train, flags):
     assert (sizes(1.0) < 0.5 * sizes(0.0)).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("network", [networks.attending, networks.subclassed, networks.with_lambda])
 def test_other_kinds_learn_and_frozen_parts_stay(train, network):
     run_dir = train(toys.Match, network=network, max_steps=3000, actor_lr=0.005, **SMALL).run_dir
@@ -62,7 +64,7 @@ def test_other_kinds_learn_and_frozen_parts_stay(train, network):
         np.testing.assert_array_equal(before.get_weights()[0], after.get_weights()[0])
 
 
-@pytest.mark.parametrize("flags", [{}, {"algo": "ppo", "epochs": 2}, {"training_mode": False}], ids=str)
+@pytest.mark.parametrize("flags", [{}, long({"algo": "ppo", "epochs": 2}), long({"training_mode": False})], ids=str)
 def test_batch_statistics_follow_the_data(train, flags):
     raw = {"env_kwargs": {"offset": 10}, "normalize_observations": False}
     run_dir = train(toys.Match, network=networks.normalising, max_steps=3000, **raw, **SMALL, **flags).run_dir

@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, last_weights, rows, wait_until
+from tests.helpers import last_state, last_weights, long, long_except, rows, wait_until
 from tf_a3c import RunError, UsageError
 from tf_a3c.monitoring import plots
 
@@ -49,7 +49,12 @@ class At(tf_a3c.Callback):
 
 @pytest.mark.parametrize(
     "flags",
-    [{}, {"runtime": "processes"}, {"algo": "ppo", "epochs": 1}, {"algo": "dqn", "deterministic": True}],
+    [
+        {},
+        long({"runtime": "processes"}),
+        long({"algo": "ppo", "epochs": 1}),
+        long({"algo": "dqn", "deterministic": True}),
+    ],
     ids=str,
 )
 def test_every_row_of_the_tables_is_an_event_with_its_last_info(train, flags):
@@ -75,7 +80,9 @@ def test_the_success_rate_needs_no_flag_and_leaves_the_tables_alone(train, capsy
     assert tf_a3c.evaluate(result.run_dir, episodes=2, env_kwargs={"level": 1})["success_rate"] == 1
 
 
-@pytest.mark.parametrize("mode", gym.vector.AutoresetMode, ids=lambda mode: mode.name)
+@pytest.mark.parametrize(
+    "mode", long_except(gym.vector.AutoresetMode, gym.vector.AutoresetMode.NEXT_STEP), ids=lambda mode: mode.name
+)
 def test_a_vectors_rows_have_infos_and_take_calls(train, mode):
     events = Events()
     train(
@@ -108,7 +115,7 @@ def test_info_keys_may_change_at_a_resume_and_a_missing_one_is_named(train):
             train(toys.Levels, info_keys=keys)
 
 
-@pytest.mark.parametrize("runtime", ["threads", "processes"])
+@pytest.mark.parametrize("runtime", ["threads", long("processes")])
 def test_calls_and_state_reach_the_environments_of_a_resumed_run(train, runtime):
     def promote(run):
         run.state["level"] = np.array([2])
@@ -160,6 +167,7 @@ def test_a_steered_deterministic_run_resumes_exactly(train):
     assert recorded == [("'=seen, so far", n) for n in range(3, len(rows(whole)) + 1, 3)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algo", "changes"),
     [("a3c", {"entropy_beta": 0.5, "actor_lr": 0.01}), ("ppo", {"clip_range": 0.001, "critic_lr": 0.01})],
@@ -197,9 +205,9 @@ def test_its_own_exception_reaches_the_caller_once_the_run_is_saved(train, tmp_p
     ("act", "error", "words"),
     [
         (lambda run: run.set(hidden_sizes=3), UsageError, "cannot change hidden_sizes .* actor_lr"),
-        (lambda run: run.set(actor_lr=-1), UsageError, "--actor_lr=-1: must be above 0"),
-        (lambda run: run.record("depth", "deep"), UsageError, "needs one number"),
-        (lambda run: run.call_envs("set_levle", 1), RunError, "no method 'set_levle'"),
+        long(lambda run: run.set(actor_lr=-1), UsageError, "--actor_lr=-1: must be above 0"),
+        long(lambda run: run.record("depth", "deep"), UsageError, "needs one number"),
+        long(lambda run: run.call_envs("set_levle", 1), RunError, "no method 'set_levle'"),
     ],
 )
 def test_misuse_is_named(train, act, error, words):
@@ -234,11 +242,11 @@ def test_training_waits_for_a_slow_callback(train):
 @pytest.mark.parametrize(
     ("event", "flags"),
     [
-        ("on_start", {}),
+        long("on_start", {}),
         ("on_episode", {}),
-        ("on_episode", {"deterministic": True}),
-        ("on_evaluation", {"eval_episodes": 1}),
-        ("on_end", {"max_steps": 100}),
+        long("on_episode", {"deterministic": True}),
+        long("on_evaluation", {"eval_episodes": 1}),
+        long("on_end", {"max_steps": 100}),
     ],
     ids=str,
 )

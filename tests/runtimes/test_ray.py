@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from benchmarks import namespaces
-from tests.helpers import ENVIRONMENT, ROOT
+from tests.helpers import ENVIRONMENT, ROOT, long_unless_required
 
 
+@long_unless_required
 def test_the_ray_scenarios_pass_in_a_namespace_with_no_route_out():
     if not os.environ.get("TF_A3C_REQUIRE_EXTRAS"):
         if not importlib.util.find_spec("ray"):

@@ -13,7 +13,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_weights, python, rows, start_main, wait_until
+from tests.helpers import last_weights, long, python, rows, start_main, wait_until
 from tf_a3c.runtimes.turns import Turns
 
 ONE_EACH = {"envs_per_worker": 1, "t_max": 8}
@@ -23,12 +23,12 @@ ONE_EACH = {"envs_per_worker": 1, "t_max": 8}
     ("runtime", "fault", "cause"),
     [
         ("threads", "raise", "raised OSError: the simulator fell over"),
-        ("threads", "nan_reward", "returned a reward of nan"),
-        ("threads", "nan_observation", r"returned an observation of nan \(feature 0\)"),
-        ("processes", "raise", "raised OSError: the simulator fell over"),
+        long("threads", "nan_reward", "returned a reward of nan"),
+        long("threads", "nan_observation", r"returned an observation of nan \(feature 0\)"),
+        long("processes", "raise", "raised OSError: the simulator fell over"),
         ("processes", "exit", "ended its process with status 7"),
-        ("processes", "hang_with_gil", "took longer than --env_timeout=2"),
-        ("processes", "nan_reward", "returned a reward of nan"),
+        long("processes", "hang_with_gil", "took longer than --env_timeout=2"),
+        long("processes", "nan_reward", "returned a reward of nan"),
     ],
 )
 def test_a_fault_names_worker_step_and_cause_and_the_run_is_saved(train, tmp_path, runtime, fault, cause):
@@ -42,7 +42,9 @@ def test_a_fault_names_worker_step_and_cause_and_the_run_is_saved(train, tmp_pat
     assert psutil.Process().children() == children
 
 
-@pytest.mark.parametrize(("runtime", "fault"), [("threads", "raise"), ("threads", "hang"), ("processes", "exit")])
+@pytest.mark.parametrize(
+    ("runtime", "fault"), [("threads", "raise"), long("threads", "hang"), long("processes", "exit")]
+)
 def test_a_broken_environment_is_rebuilt(train, tmp_path, runtime, fault):
     env_kwargs = {"fault": fault, "where": 0, "once": str(tmp_path / "once")}
     flags = {"runtime": runtime, "workers": 1, "max_restarts": 1, "env_timeout": 2, **ONE_EACH}
@@ -51,6 +53,7 @@ def test_a_broken_environment_is_rebuilt(train, tmp_path, runtime, fault):
     assert [row["length"] for row in rows(result.run_dir)] == [10] * 10
 
 
+@pytest.mark.long
 def test_a_hung_thread_cannot_block_exit(tmp_path):
     flags = [
         "--env=tests.toys:Faulty",
@@ -76,7 +79,7 @@ class SlowReset(toys.Clock):
             Path(self.signal_file).touch()
 
 
-@pytest.mark.parametrize("runtime", ["threads", "processes"])
+@pytest.mark.parametrize("runtime", ["threads", long("processes")])
 def test_others_go_on_while_one_resets(train, tmp_path, runtime):
     env_kwargs = {"signal_file": str(tmp_path / "go")}
     result = train(SlowReset, env_kwargs=env_kwargs, runtime=runtime, max_steps=2000, **ONE_EACH)
@@ -126,6 +129,7 @@ def test_an_id_registered_only_in_this_process_reaches_the_children(train):
     assert {row["length"] for row in rows(result.run_dir)} == {4}
 
 
+@pytest.mark.long
 def test_a_script_that_used_tensorflow_trains_twice_on_each_runtime(tmp_path):
     (tmp_path / "script.py").write_text("""
 import tensorflow as tf, tf_a3c, tests.toys
@@ -142,6 +146,7 @@ for runtime, env in zip(["threads", "processes", "processes", "threads"], envs):
     assert result.stdout.split() == ["started", "729.0", *["max_steps"] * 4], result.stderr
 
 
+@pytest.mark.long
 def test_no_child_outlives_a_killed_parent(tmp_path):
     env_kwargs = json.dumps({"fault": "hang_with_gil", "once": str(tmp_path / "hanging")})
     flags = ["--env=tests.toys:Faulty", f"--env_kwargs={env_kwargs}", "--runtime=processes", "--workers=2"]

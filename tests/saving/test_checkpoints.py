@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ROOT, last_state, last_weights, plan, python, rows, start_main, wait_until
+from tests.helpers import ROOT, last_state, last_weights, long, plan, python, rows, start_main, wait_until
 from tf_a3c import plot
 from tf_a3c.saving import checkpoints
 from tf_a3c.saving.run_folder import RunFolder
@@ -30,8 +30,8 @@ def copied_run(pendulum_run, tmp_path):
     ("env", "flags"),
     [
         (toys.Drift, {"lstm": True, "noisy": True}),
-        (toys.Recall, {"env_kwargs": {"masked": True}, "runtime": "processes"}),
-        (toys.Drift, {"algo": "sac", "replay_size": 300, "warmup_steps": 100, "hidden_sizes": 8, "batch_size": 8}),
+        long(toys.Recall, {"env_kwargs": {"masked": True}, "runtime": "processes"}),
+        long(toys.Drift, {"algo": "sac", "replay_size": 300, "warmup_steps": 100, "hidden_sizes": 8, "batch_size": 8}),
     ],
 )
 def test_a_resumed_run_equals_a_straight_one(train, env, flags):
@@ -49,6 +49,7 @@ def test_it_says_so_when_the_environment_ignores_its_seed(train):
     assert "this resume is not exact" in (run_dir / "log.txt").read_text()
 
 
+@pytest.mark.long
 def test_a_kill_during_a_save_loses_nothing_and_schedules_carry_on(train, tmp_path):
     flags = {"max_steps": 30_000, "deterministic": True, "workers": 2, "seed": 0, "eval_episodes": 0}
     straight, run_dir = train(toys.Drift, **flags).run_dir, tmp_path / "killed"
@@ -73,7 +74,7 @@ tf_a3c.train("tests.toys:Drift", env_kwargs={{"naps": True}}, run_dir="{run_dir}
     assert not list(run_dir.glob("*/.partial*"))
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "status"), [long(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_and_exits(tmp_path, number, status):
     flags = ["--env=CartPole-v1", "--max_steps=1e9", f"--run_dir={tmp_path}"]
     with start_main(*flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -163,6 +163,7 @@ def test_training_starts_from_them_and_can_go_back(actor, train, tmp_path):
     np.testing.assert_allclose(returned(SEEN), actor(SEEN), atol=1e-5)
 
 
+@pytest.mark.long
 def test_damaged_files_get_one_line(actor, pendulum_run, tmp_path, capfd):
     """Ours have a digest, so all damage shows. In Keras 2's it can hit a weight, or a byte that means nothing."""
     rng, path = np.random.default_rng(0), tmp_path / "damaged.h5"

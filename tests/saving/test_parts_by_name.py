@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_weights, plan
+from tests.helpers import last_weights, long, plan
 
 NUMBER = spaces.Box(-9, 9, (1,))
 SMALL = {"workers": 1, "envs_per_worker": 2, "t_max": 8, "hidden_sizes": 8, "deterministic": True, "seed": 0}
@@ -51,7 +51,7 @@ def test_a_policy_scores_the_same_in_either(first):
     assert forwards == backwards == tf_a3c.evaluate(tf_a3c.load_policy(first, BACKWARDS), episodes=3)["mean_return"]
 
 
-@pytest.mark.parametrize("how", ["export", "vector", "keras"])
+@pytest.mark.parametrize("how", ["export", long("vector"), long("keras")])
 def test_init_from_trains_the_same_in_either(train, first, how):
     start = tf_a3c.load_policy(first).actor if how == "keras" else first
     weights = []

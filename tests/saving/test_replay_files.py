@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.experience.test_collector import SNAPSHOT, Constant
 from tests.experience.test_replay import Numbered
-from tests.helpers import ROOT, collector_for, last_state, plan
+from tests.helpers import ROOT, collector_for, last_state, long, plan
 from tf_a3c.experience import replay
 from tf_a3c.experience.replay import ReplayBuffer
 from tf_a3c.saving import checkpoints, replay_files
@@ -165,7 +165,7 @@ def test_rows_are_saved_while_an_environment_hangs_inside_add(tmp_path, monkeypa
     assert saved.load()[0]._data["drawable"].sum() == 16
 
 
-@pytest.mark.parametrize("name", ["run_v1_dqn", "run_v3_sac_her", "run_v3_wide_bounds"])
+@pytest.mark.parametrize("name", ["run_v1_dqn", long("run_v3_sac_her"), long("run_v3_wide_bounds")])
 def test_a_replay_of_format_1_comes_back_whole_and_stays_so_in_format_2(train, tmp_path, name):
     run_dir = shutil.copytree(ROOT / "tests" / "fixtures" / name, tmp_path / "run")
     the_plan = planning.make_plan({"trust": True}, run_dir, resuming=True)

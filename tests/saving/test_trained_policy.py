@@ -7,7 +7,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import last_state, python
+from tests.helpers import last_state, long, python
 from tf_a3c import UsageError, play
 
 SMALL = {"envs_per_worker": 4, "t_max": 4, "deterministic": True}
@@ -51,6 +51,7 @@ def test_each_row_has_its_own_mask_and_recurrent_state(train):
         assert policy.value([0, 1]) == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.long
 def test_values_are_in_reward_units(train):
     flags = {"gamma": 0.5, "reward_scale": 10, "max_steps": 3000, **SMALL}
     policy = tf_a3c.load_policy(train(toys.Clock, **flags).run_dir)
@@ -79,6 +80,7 @@ def test_a_pickled_policy_needs_neither_its_files_nor_tensorflow(pendulum_run, t
     assert np.isfinite(policy.value([1, 0, 2]))
 
 
+@pytest.mark.long
 def test_one_observation_avoids_the_slow_convolution_of_cpus_without_avx_512():
     script = (
         "import os; os.environ.update(ONEDNN_MAX_CPU_ISA='AVX2', ONEDNN_VERBOSE='1'); import numpy, tf_a3c;"
@@ -93,7 +95,7 @@ def test_evaluate_is_what_play_prints(pendulum_run):
     assert tf_a3c.evaluate(tf_a3c.load_policy(pendulum_run.run_dir), "Pendulum-v1", episodes=2, seed=3) == printed
 
 
-@pytest.mark.parametrize("way", ["model", "policy", "fitted.keras", "fitted.h5"])
+@pytest.mark.parametrize("way", [long("model"), long("policy"), "fitted.keras", long("fitted.h5")])
 def test_a_fitted_actor_starts_a_run(train, match_run, tmp_path, way):
     tiny = {"env": toys.Match, "env_kwargs": {"offset": 3}}
     policy = tf_a3c.load_policy(match_run.run_dir)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from tests.helpers import ENVIRONMENT, ROOT, rows, wait_until
+from tests.helpers import ENVIRONMENT, ROOT, long_unless_required, rows, wait_until
 from tf_a3c import UsageError, load_policy
 from tf_a3c.simulators import ns3_build
 from tf_a3c.simulators.tcp_flow import Flow
@@ -93,6 +93,7 @@ def test_the_link_is_the_one_asked_for(ns3):
     assert infos[-1]["window_bytes"] == 20_000
 
 
+@long_unless_required
 def test_real_losses_reach_the_features(ns3):
     clean, random, overflowing = (
         episode(lambda _, action=action: action, duration=8, **link)[0][-1, 2]
@@ -119,6 +120,7 @@ def test_gymnasiums_checker_passes(ns3):
     assert simulators() == []
 
 
+@long_unless_required
 def test_eight_workers_do_not_clash_and_a_killed_simulator_is_restarted(ns3, train, tmp_path):
     ports, steps, all_running = set(), itertools.count(), threading.Barrier(8, timeout=120)
 
@@ -160,6 +162,7 @@ def test_a_killed_trainer_leaves_no_simulator(ns3):
     assert wait_until(gone, 20)
 
 
+@long_unless_required
 def test_bbr_fills_a_lossy_link_that_new_reno_cannot(ns3):
     bbr, new_reno = (
         episode(lambda _: 3, bandwidth=3, delay=30, loss=0.01, duration=6, reward="utility", control=control)[1].mean()
@@ -168,6 +171,7 @@ def test_bbr_fills_a_lossy_link_that_new_reno_cannot(ns3):
     assert bbr > new_reno + 0.1
 
 
+@long_unless_required
 def test_the_shipped_agent_beats_new_reno(ns3):
     policy = load_policy(ROOT / "pretrained" / "ns3_tcp")
     agent, new_reno = (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from tests.helpers import ROOT, plan, rows
+from tests.helpers import ROOT, long_unless_required, plan, rows
 from tf_a3c import load_policy
 from tf_a3c.envs.wrappers import HoldActions
 from tf_a3c.errors import UsageError
@@ -57,6 +57,7 @@ def test_it_picks_processes_unless_told():
     assert plan(RUNNER, runtime="threads").config.runtime == "threads"
 
 
+@long_unless_required
 def test_a_preset_trains(train):
     result = train(preset="learning_to_run_fast", max_episodes=2, lstm=True, noisy=True)
     assert result.summary["updates"] > 0 and all(-1.5 < row["return"] < 3 for row in rows(result.run_dir))
@@ -129,6 +130,7 @@ def test_the_walking_preset_is_evaluated_as_the_challenge_is():
     assert found.make_eval_env.settings.env_kwargs == defaults != found.make_env.settings.env_kwargs
 
 
+@long_unless_required
 def test_the_shipped_runner_walks_off():
     policy = load_policy(ROOT / "pretrained" / "runner", env_kwargs={"push": 0})
     env = policy.make_env()

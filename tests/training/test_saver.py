@@ -15,7 +15,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ENVIRONMENT, last_state, rows, start_main, wait_until
+from tests.helpers import ENVIRONMENT, last_state, long, rows, start_main, wait_until
 from tests.saving.test_replay_files import saved_steps
 from tf_a3c.config import command
 from tf_a3c.runtimes.stop import Stop
@@ -52,7 +52,7 @@ def hang():
     over.set()
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("deterministic", [False, long(True)])
 def test_the_run_is_saved_before_a_close_that_hangs(train, tmp_path, monkeypatch, hang, deterministic):
     monkeypatch.setattr("tf_a3c.training.run._CLOSING_SECONDS", 0.2, raising=False)
     monkeypatch.setattr("tf_a3c.runtimes.threads._ABORT_SECONDS", 0, raising=False)
@@ -83,6 +83,7 @@ class ClosesWithTheGil(toys.Clock):
             sum(range(10**13))
 
 
+@pytest.mark.long
 def test_a_hangup_saves_and_a_second_signal_ends_even_a_close_that_holds_the_gil(tmp_path):
     run_dir, marker = tmp_path / "run", tmp_path / "closing"
     flags = ["--env=tests.training.test_saver:ClosesWithTheGil", f"--env_kwargs={json.dumps({'marker': str(marker)})}"]
@@ -157,7 +158,7 @@ def test_a_folder_that_is_deleted_in_mid_run_is_saved_again_and_resumes(train, t
     assert rows(run_dir)[-1]["episode"] == summary["episodes"] and f"{steps}.npz" in (run_dir / "log.txt").read_text()
 
 
-@pytest.mark.parametrize("flags", [{"algo": "sac"}, {"algo": "dqn", "prioritized": True, "deterministic": True}])
+@pytest.mark.parametrize("flags", [long({"algo": "sac"}), {"algo": "dqn", "prioritized": True, "deterministic": True}])
 def test_all_that_a_worker_collected_before_it_hung_is_saved(train, tmp_path, monkeypatch, hang, flags):
     monkeypatch.setattr("tf_a3c.training.run._GRACE_SECONDS", 0.1)
     monkeypatch.setattr("tf_a3c.runtimes.threads._ABORT_SECONDS", 0)
@@ -191,6 +192,7 @@ class InItsOwnProcesses(gym.vector.AsyncVectorEnv):
         super().__init__([toys.Clock] * 2)
 
 
+@pytest.mark.long
 def test_ctrl_c_is_no_error_though_it_also_ends_a_vectors_processes(tmp_path):
     flags = ["--env=tests.training.test_saver:InItsOwnProcesses", "--workers=2", "--max_steps=1e9"]
     with start_main(*flags, f"--run_dir={tmp_path}", stderr=subprocess.PIPE, start_new_session=True) as process:

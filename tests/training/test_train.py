@@ -133,11 +133,13 @@ def test_train_runs_on_any_thread_and_leaves_nothing_behind(train):
     assert results[0].summary["steps"] >= 500 and settings() == before
 
 
+@pytest.mark.long
 def test_a_collapse_is_named_once(train):
     result = train("CartPole-v1", max_steps=30_000, actor_lr=1, critic_lr=1, deterministic=True)
     assert (result.run_dir / "log.txt").read_text().count("warning: entropy collapse") == 1
 
 
+@pytest.mark.long
 def test_a_healthy_run_gives_no_warning_and_its_best_outlasts_a_collapse(train):
     run_dir = train("CartPole-v1", max_steps=100_000, eval_episodes=10, deterministic=True).run_dir
     assert "warning" not in (run_dir / "log.txt").read_text()
