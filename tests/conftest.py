@@ -12,6 +12,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
+from tf_a3c.config import notices
 from tf_a3c.models import backend
 from tf_a3c.training.saver import Saver
 
@@ -27,7 +28,8 @@ backend._MOST_XLA_FUNCTIONS = 10**6  # Tests come back to the same shapes.
 
 def pytest_configure(config):
     if not config.option.numprocesses:  # The process that only hands out tests need not load TensorFlow.
-        backend.size_thread_pools(1)
+        with notices.as_command():  # Which keeps its start-up chatter out of the report.
+            backend.size_thread_pools(1)
 
 
 @pytest.hookimpl(wrapper=True)

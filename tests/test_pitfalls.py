@@ -70,6 +70,7 @@ def test_the_best_policy_is_not_the_luckiest(learn, seed):
     assert best > last - 0.02 and policy.description["eval_return"] == pytest.approx(best, abs=0.25)
 
 
+@pytest.mark.long
 @seeds
 def test_a_world_whose_agents_stay_listed_is_reset(learn, seed):
     run_dir = learn(pitfalls.AgentsStay, seed=seed, max_steps=4000, eval_max_steps=200)

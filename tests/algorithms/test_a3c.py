@@ -52,7 +52,8 @@ def test_a_huge_reward_keeps_everything_finite(learn):
     assert float(load_keras(run_dir, "critic")(np.zeros((1, 1)))[0, 0]) == pytest.approx(1e6, rel=0.05)
 
 
-@pytest.mark.parametrize(("length", "optimizer"), [long(1, "adam"), (9, "rmsprop")])
+@pytest.mark.long
+@pytest.mark.parametrize(("length", "optimizer"), [(1, "adam"), (9, "rmsprop")])
 def test_episodes_of_one_step_and_of_one_more_than_a_rollout(learn, length, optimizer):
     run_dir = learn(toys.Match, env_kwargs={"length": length}, t_max=8, optimizer=optimizer, max_steps=20_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), toys.Match(length)) == length
@@ -76,7 +77,8 @@ def test_reused_buffers_and_scribbled_actions_change_nothing(learn):
     np.testing.assert_array_equal(last_weights(tidy), last_weights(messy))
 
 
-@pytest.mark.parametrize("infinite", [long(False), True])
+@pytest.mark.long
+@pytest.mark.parametrize("infinite", [False, True])
 def test_every_mean_converges_within_uneven_bounds(learn, infinite):
     """The narrowest action hardly moves the reward. Unless its σ shrinks, the best mean is nearer the bound."""
     env, narrowing = toys.Reach(infinite), {"entropy_beta": 0, "std_speed": 10}
@@ -148,7 +150,8 @@ class InUnits(toys.Match):
         return super().see() * self.seen
 
 
-@pytest.mark.parametrize("unit", [long(1e-12), 1e20])
+@pytest.mark.long
+@pytest.mark.parametrize("unit", [1e-12, 1e20])
 def test_units_never_matter(learn, unit):
     run_dir = learn(InUnits, env_kwargs={"seen": unit, "paid": unit}, max_steps=10_000).run_dir
     assert mean_return(tf_a3c.load_policy(run_dir), InUnits(unit, 1), 20) == 5

@@ -101,7 +101,8 @@ class Tempting(toys.Toy):
         return 10.0 * action
 
 
-@pytest.mark.parametrize(("algo", "flags"), [("q1", {}), long("dqn", {"n_step": 1, "double_q": True})])
+@pytest.mark.long
+@pytest.mark.parametrize(("algo", "flags"), [("q1", {}), ("dqn", {"n_step": 1, "double_q": True})])
 def test_no_masked_action_enters_a_target(learn, algo, flags):
     values = load_keras(learn(Tempting, algo, **flags))(np.float32([[0], [1]]))
     np.testing.assert_allclose(values[0], [0, 10], atol=0.3)
@@ -133,12 +134,13 @@ def value_iteration(gamma):
     return q
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algo", "flags"),
     [
-        long("q1", {"final_epsilon": 1}),
-        long("q1", {"final_epsilon": 1, "double_q": True, "dueling": True}),
-        long("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1}),
+        ("q1", {"final_epsilon": 1}),
+        ("q1", {"final_epsilon": 1, "double_q": True, "dueling": True}),
+        ("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1}),
         ("dqn", {"n_step": 1, "huber_delta": 0, "final_epsilon": 1, "dueling": True, "prioritized": True}),
     ],
 )

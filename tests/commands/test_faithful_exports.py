@@ -122,7 +122,8 @@ def test_keras_2_keeps_a_float32_feature_that_is_far_from_zero(tmp_path):
     np.testing.assert_allclose(it.keras2()(seen)[0], it.trained(seen), atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [long(np.float32), np.int32])
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_scaled_actions_are_only_clipped_and_whole_ones_are_rounded(tmp_path, dtype):
     space = Box(np.array([-100, 0, 2], dtype), np.array([100, 50, 7], dtype), dtype=dtype)
     it = Exported(tmp_path, VECTOR, space, action_scale=6, size=1)

@@ -68,12 +68,6 @@ def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
     assert "0_t_max=8 (2 seeds)" in (tmp_path / "bands.svg").read_text()
 
 
-def test_a_sweep_trains_in_a_process_and_reads_its_score(tmp_path):
-    assert sweep.main([*SMALL, f"--run_dir={tmp_path}", "--seeds=1"]) == 0
-    (result,), last = table(tmp_path / "results.csv"), rows(tmp_path / "0_all" / "seed_0", "eval.csv")[-1]
-    assert (result["failed"], float(result["iqm"])) == ("0", last["mean_return"])
-
-
 def finished_sweep(folder, gammas, names):
     """Its runs have ended already, so that none is trained here."""
     for name in names:

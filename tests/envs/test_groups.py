@@ -14,7 +14,7 @@ from pettingzoo.utils import parallel_to_aec
 import tf_a3c
 from tests import toys
 from tests.envs.test_adapters import Constant, Masked
-from tests.helpers import collector_for, load_keras, long_except, plan, rows
+from tests.helpers import collector_for, load_keras, plan, rows
 from tf_a3c import check, play
 from tf_a3c.experience.records import Snapshot
 from tf_a3c.experience.replay import ReplayBuffer
@@ -44,7 +44,8 @@ def test_no_stored_step_spans_a_reset_and_the_last_observation_is_the_true_one(m
     assert (batch.rewards == 1).all() and (batch.discounts > 0).all()
 
 
-@pytest.mark.parametrize("mode", long_except(MODES, "NextStep"))
+@pytest.mark.long
+@pytest.mark.parametrize("mode", MODES)
 def test_a_time_limited_task_has_its_known_values(train, mode):
     result = train(vector(toys.TwoStates, mode, 8), gamma=0.9, max_steps=30_000, deterministic=True, eval_episodes=10)
     np.testing.assert_allclose(load_keras(result.run_dir, "critic")(np.float32([[1], [0]])), [[10], [0]], atol=0.3)
@@ -62,6 +63,7 @@ def native_cartpole():
     return gym.make_vec("CartPole-v1", 16, "vector_entry_point")
 
 
+@pytest.mark.long
 def test_a_native_vector_trains_in_a_process_and_plays(train, capsys):
     result = train(native_cartpole, runtime="processes", workers=1, max_steps=2000, eval_episodes=20)
     assert "--envs_per_worker=16" in (result.run_dir / "config.flags").read_text()

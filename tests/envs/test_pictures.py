@@ -27,6 +27,7 @@ def test_which_parts_are_pictures(shape, dtype, channels_first):
     assert (found and found.channels_first) == channels_first
 
 
+@pytest.mark.long
 def test_an_answer_that_needs_a_picture_and_a_vector_is_learned_and_exported(train, tmp_path):
     env_kwargs = {"shape": (3, 8, 8), "floats": True}
     run_dir = train(PictureAndCue, env_kwargs=env_kwargs, max_steps=8000, deterministic=True).run_dir

@@ -16,6 +16,7 @@ CUSTOM = {"Gate": networks.Gate, "wiggle": networks.wiggle}
 SEEN = np.float32([[0], [1]])
 
 
+@pytest.mark.long
 def test_a_custom_layer_a_sum_and_a_regulariser_train_resume_and_export(train, tmp_path, capsys, monkeypatch):
     flags = {"network": "tests.networks:gated", **SMALL}
     whole, parted = (train(toys.Match, max_steps=steps, **flags).run_dir for steps in (3000, 1000))
@@ -51,8 +52,7 @@ def test_a_regulariser_shrinks_the_weights(train, flags):
     assert (sizes(1.0) < 0.5 * sizes(0.0)).all()
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("network", [networks.attending, networks.subclassed, networks.with_lambda])
+@pytest.mark.parametrize("network", [long(networks.attending), networks.subclassed, long(networks.with_lambda)])
 def test_other_kinds_learn_and_frozen_parts_stay(train, network):
     run_dir = train(toys.Match, network=network, max_steps=3000, actor_lr=0.005, **SMALL).run_dir
     policy = tf_a3c.load_policy(run_dir, trust=network is not networks.attending)

@@ -115,7 +115,8 @@ def test_info_keys_may_change_at_a_resume_and_a_missing_one_is_named(train):
             train(toys.Levels, info_keys=keys)
 
 
-@pytest.mark.parametrize("runtime", ["threads", long("processes")])
+@pytest.mark.long
+@pytest.mark.parametrize("runtime", ["threads", "processes"])
 def test_calls_and_state_reach_the_environments_of_a_resumed_run(train, runtime):
     def promote(run):
         run.state["level"] = np.array([2])

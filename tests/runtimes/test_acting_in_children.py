@@ -101,6 +101,7 @@ def test_a_killed_child_loses_only_its_rollout_and_its_successor_gets_the_callba
     assert "lost its process to signal 9" in (result.run_dir / "log.txt").read_text()
 
 
+@pytest.mark.long
 def test_a_stop_cuts_a_long_rollout_short(train):
     flags = IN_CHILDREN | {"t_max": 4000, "envs_per_worker": 1}
     result = train("benchmarks.tasks:Burning", workers=1, max_seconds=0.5, **flags)

@@ -26,7 +26,7 @@ ONE_EACH = {"envs_per_worker": 1, "t_max": 8}
         long("threads", "nan_reward", "returned a reward of nan"),
         long("threads", "nan_observation", r"returned an observation of nan \(feature 0\)"),
         long("processes", "raise", "raised OSError: the simulator fell over"),
-        ("processes", "exit", "ended its process with status 7"),
+        long("processes", "exit", "ended its process with status 7"),
         long("processes", "hang_with_gil", "took longer than --env_timeout=2"),
         long("processes", "nan_reward", "returned a reward of nan"),
     ],
@@ -114,12 +114,14 @@ def test_turns_do_not_overlap(monkeypatch):
     assert events == ["in", "out"] * 80
 
 
+@pytest.mark.long
 def test_one_instance_a_process_and_each_knows_its_index(train):
     result = train(toys.Solitary, runtime="processes", workers=3, eval_episodes=2, deterministic=True, max_steps=600)
     assert {(row["worker"], row["return"]) for row in rows(result.run_dir)} == {(0, 0), (1, 1), (2, 2)}
     assert result.summary["best_eval_return"] == 3
 
 
+@pytest.mark.long
 def test_an_id_registered_only_in_this_process_reaches_the_children(train):
     class InACell(toys.Clock):
         length = 4

@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ROOT, last_state, last_weights, long, plan, python, rows, start_main, wait_until
+from tests.helpers import ROOT, last_state, last_weights, long_except, plan, python, rows, start_main, wait_until
 from tf_a3c import plot
 from tf_a3c.saving import checkpoints
 from tf_a3c.saving.run_folder import RunFolder
@@ -26,12 +26,13 @@ def copied_run(pendulum_run, tmp_path):
     return shutil.copytree(pendulum_run.run_dir, tmp_path / "copy")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "flags"),
     [
         (toys.Drift, {"lstm": True, "noisy": True}),
-        long(toys.Recall, {"env_kwargs": {"masked": True}, "runtime": "processes"}),
-        long(toys.Drift, {"algo": "sac", "replay_size": 300, "warmup_steps": 100, "hidden_sizes": 8, "batch_size": 8}),
+        (toys.Recall, {"env_kwargs": {"masked": True}, "runtime": "processes"}),
+        (toys.Drift, {"algo": "sac", "replay_size": 300, "warmup_steps": 100, "hidden_sizes": 8, "batch_size": 8}),
     ],
 )
 def test_a_resumed_run_equals_a_straight_one(train, env, flags):
@@ -74,7 +75,8 @@ tf_a3c.train("tests.toys:Drift", env_kwargs={{"naps": True}}, run_dir="{run_dir}
     assert not list(run_dir.glob("*/.partial*"))
 
 
-@pytest.mark.parametrize(("number", "status"), [long(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.long
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_and_exits(tmp_path, number, status):
     flags = ["--env=CartPole-v1", "--max_steps=1e9", f"--run_dir={tmp_path}"]
     with start_main(*flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
@@ -160,8 +162,13 @@ def test_two_runs_cannot_share_a_folder(copied_run):
     assert result.returncode == 2 and "another run is writing" in result.stderr
 
 
-@pytest.mark.parametrize("fixture", sorted((ROOT / "tests" / "fixtures").glob("run_v*")), ids=lambda path: path.name)
-def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fixture):
+STORED = sorted(path.name for path in (ROOT / "tests" / "fixtures").glob("run_v*"))
+ONE_OF_EACH_FORMAT = {name.split("_")[1]: name for name in STORED}.values()
+
+
+@pytest.mark.parametrize("name", long_except(STORED, *ONE_OF_EACH_FORMAT))
+def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, name):
+    fixture = ROOT / "tests" / "fixtures" / name
     run_dir, expected = (
         shutil.copytree(fixture, tmp_path / "run"),
         json.loads((fixture / "expected.json").read_text()),

@@ -78,6 +78,7 @@ def test_a_mask_is_matched_by_name_too(first):
     assert (action["p"], action["q"]) == (0, 7)
 
 
+@pytest.mark.long
 def test_evaluation_may_have_the_other_order(train):
     flags = SMALL | {"max_steps": 64, "eval_episodes": 2}
     same, other = (train(Named, eval_env=env, **flags).run_dir for env in (Named, BACKWARDS))

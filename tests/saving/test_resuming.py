@@ -86,6 +86,7 @@ def stops(tmp_path_factory):
     return run_dir, copies, total + 50
 
 
+@pytest.mark.long
 @hypothesis.settings(max_examples=4, suppress_health_check=list(hypothesis.HealthCheck))
 @hypothesis.given(
     stop=st.integers(0, 3),

@@ -19,6 +19,7 @@ def actor(pendulum_run, tmp_path):
     return shutil.copy(pendulum_run.run_dir / "best" / "actor.h5", tmp_path / "actor.h5")
 
 
+@pytest.mark.long
 def test_the_file_alone_acts_with_keras_alone(actor, pendulum_run):
     script = f"""
 import sys; sys.modules["tf_a3c"] = None

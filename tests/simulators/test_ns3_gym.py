@@ -10,7 +10,7 @@ import psutil
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, long
 from tf_a3c import UsageError
 
 PEER = [sys.executable, str(Path(__file__).with_name("odd_peer.py"))]
@@ -60,12 +60,12 @@ def test_nested_values_go_there_and_back_on_loopback_only():
     "fault, words",
     [
         ("garbage", "malformed EnvStateMsg"),
-        ("large", "an oversized message. The limit is 16,000,000"),
-        ("misfit", "a Discrete observation for the space Dict"),
-        ("empty", "0 values for the space Box"),
+        long("large", "an oversized message. The limit is 16,000,000"),
+        long("misfit", "a Discrete observation for the space Dict"),
+        long("empty", "0 values for the space Box"),
         ("exit", "exited with status 1, after printing 'out of packets'"),
-        ("hang", "sent nothing for 0.5 seconds"),
-        ("huge", "oversized"),
+        long("hang", "sent nothing for 0.5 seconds"),
+        long("huge", "oversized"),
     ],
 )
 def test_faults_are_named_and_leave_no_process(fault, words):
