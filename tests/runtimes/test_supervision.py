@@ -42,9 +42,7 @@ def test_a_fault_names_worker_step_and_cause_and_the_run_is_saved(train, tmp_pat
     assert psutil.Process().children() == children
 
 
-@pytest.mark.parametrize(
-    ("runtime", "fault"), [("threads", "raise"), long("threads", "hang"), long("processes", "exit")]
-)
+@pytest.mark.parametrize(("runtime", "fault"), [("threads", "raise"), ("threads", "hang"), long("processes", "exit")])
 def test_a_broken_environment_is_rebuilt(train, tmp_path, runtime, fault):
     env_kwargs = {"fault": fault, "where": 0, "once": str(tmp_path / "once")}
     flags = {"runtime": runtime, "workers": 1, "max_restarts": 1, "env_timeout": 2, **ONE_EACH}
