@@ -48,6 +48,7 @@ def test_one_seed_that_failed_to_learn_widens_the_interval():
     assert aggregates.bootstrap_interval(np.array([500, 500, 500, 500, 20]))[0] < 400
 
 
+@pytest.mark.long
 def test_seeds_are_summarised_and_failures_counted(tmp_path, capsys):
     blocked = tmp_path / "1_t_max=16" / "seed_4"
     blocked.mkdir(parents=True)
@@ -123,6 +124,7 @@ def test_a_program_needs_no_call_that_windows_lacks(monkeypatch):
     assert program.status() < 0
 
 
+@pytest.mark.long
 def test_a_search_that_is_killed_resumes_and_yields_flags_that_train(tmp_path, train):
     folder = tmp_path / "50%?"
     space = {"actor_lr": "1e-3..3e-3", "hidden_sizes": [[16], "32,32"]}

@@ -45,6 +45,7 @@ def test_no_stored_step_spans_a_reset_and_the_last_observation_is_the_true_one(m
     assert (batch.rewards == 1).all() and (batch.discounts > 0).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", MODES)
 def test_a_time_limited_task_has_its_known_values(train, mode):
     result = train(vector(toys.TwoStates, mode, 8), gamma=0.9, max_steps=30_000, deterministic=True, eval_episodes=10)
@@ -63,6 +64,7 @@ def native_cartpole():
     return gym.make_vec("CartPole-v1", 16, "vector_entry_point")
 
 
+@pytest.mark.long
 def test_a_native_vector_trains_in_a_process_and_plays(train, capsys):
     result = train(native_cartpole, runtime="processes", workers=1, max_steps=2000, eval_episodes=20)
     assert "--envs_per_worker=16" in (result.run_dir / "config.flags").read_text()

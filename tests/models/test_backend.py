@@ -15,6 +15,7 @@ from tf_a3c.config import notices
 from tf_a3c.models import backend
 from tf_a3c.models.backend import Compiled, keras, specs_like, tf
 
+pytestmark = pytest.mark.xla
 ONE = np.ones(1, np.float32)
 
 
@@ -89,6 +90,7 @@ def test_another_run_leaves_no_more_compiled_code_behind(train):
     assert generated_code() <= before
 
 
+@pytest.mark.long
 def test_tensorflow_loads_on_first_use_and_a_command_ignores_keras_json(tmp_path, monkeypatch):
     (tmp_path / "keras.json").write_text('{"backend": "jax", "floatx": "float64"}')
     monkeypatch.setitem(helpers.ENVIRONMENT, "KERAS_HOME", str(tmp_path))
@@ -106,6 +108,7 @@ with notices.as_command():
     assert helpers.python("-c", script).stdout == "tensorflow float32\n"
 
 
+@pytest.mark.long
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is turned on only for x86")
 def test_convolutions_in_a_loop_of_updates_reach_onednn_without_a_word(tmp_path, monkeypatch):
     monkeypatch.setitem(helpers.ENVIRONMENT, "ONEDNN_VERBOSE", "1")
@@ -187,6 +190,7 @@ def test_wide_layers_share_the_cores_that_the_process_may_use(monkeypatch, flags
 def test_a_run_leaves_the_garbage_collector_as_it_was(train, request, collecting):
     request.addfinalizer(gc.enable)
     (gc.enable if collecting else gc.disable)()
+    gc.unfreeze()  # What conftest.py froze may be freed meanwhile.
     frozen = gc.get_freeze_count()
     train("CartPole-v1", max_steps=200, hidden_sizes=[4])
     assert (gc.isenabled(), gc.get_freeze_count()) == (collecting, frozen)

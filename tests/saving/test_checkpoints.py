@@ -9,7 +9,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import ROOT, last_state, last_weights, plan, python, rows, start_main, wait_until
+from tests.helpers import ROOT, last_state, last_weights, long_except, plan, python, rows, start_main, wait_until
 from tf_a3c import plot
 from tf_a3c.saving import checkpoints
 from tf_a3c.saving.run_folder import RunFolder
@@ -26,6 +26,7 @@ def copied_run(pendulum_run, tmp_path):
     return shutil.copytree(pendulum_run.run_dir, tmp_path / "copy")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "flags"),
     [
@@ -49,6 +50,7 @@ def test_it_says_so_when_the_environment_ignores_its_seed(train):
     assert "this resume is not exact" in (run_dir / "log.txt").read_text()
 
 
+@pytest.mark.long
 def test_a_kill_during_a_save_loses_nothing_and_schedules_carry_on(train, tmp_path):
     flags = {"max_steps": 30_000, "deterministic": True, "workers": 2, "seed": 0, "eval_episodes": 0}
     straight, run_dir = train(toys.Drift, **flags).run_dir, tmp_path / "killed"
@@ -73,6 +75,7 @@ tf_a3c.train("tests.toys:Drift", env_kwargs={{"naps": True}}, run_dir="{run_dir}
     assert not list(run_dir.glob("*/.partial*"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_and_exits(tmp_path, number, status):
     flags = ["--env=CartPole-v1", "--max_steps=1e9", f"--run_dir={tmp_path}"]
@@ -159,8 +162,13 @@ def test_two_runs_cannot_share_a_folder(copied_run):
     assert result.returncode == 2 and "another run is writing" in result.stderr
 
 
-@pytest.mark.parametrize("fixture", sorted((ROOT / "tests" / "fixtures").glob("run_v*")), ids=lambda path: path.name)
-def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, fixture):
+STORED = sorted(path.name for path in (ROOT / "tests" / "fixtures").glob("run_v*"))
+ONE_OF_EACH_FORMAT = {name.split("_")[1]: name for name in STORED}.values()
+
+
+@pytest.mark.parametrize("name", long_except(STORED, *ONE_OF_EACH_FORMAT))
+def test_a_stored_run_of_each_format_plays_plots_and_resumes(train, tmp_path, name):
+    fixture = ROOT / "tests" / "fixtures" / name
     run_dir, expected = (
         shutil.copytree(fixture, tmp_path / "run"),
         json.loads((fixture / "expected.json").read_text()),
