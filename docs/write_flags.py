@@ -13,7 +13,7 @@ COMMANDS = {
     "play": play.OPTIONS,
     "export": export.OPTIONS,
     "plot": options_of(plot.PlotFlags),
-    "check": options_of(check.Settings),
+    "check": options_of(check.CheckFlags),
     "sweep": OWN_OPTIONS,
 }
 _INTRODUCTION = """# Flags
