@@ -10,7 +10,7 @@ import pytest
 
 import tf_a3c
 from tests import toys
-from tests.helpers import plan, rows
+from tests.helpers import plan, rows, wait_until
 from tf_a3c.envs import probe
 from tf_a3c.runtimes.turns import Lanes
 
@@ -127,3 +127,22 @@ def test_as_many_workers_go_at_once_as_there_are_lanes(monkeypatch):
         for thread in threads:
             getattr(thread, action)()
     assert seen == [3] * 9
+
+
+def test_a_worker_that_frees_a_lane_queues_behind_those_who_waited(monkeypatch):
+    monkeypatch.setattr("tf_a3c.runtimes.turns._LANE_SECONDS", 60)
+    lanes, order = Lanes(1), []
+
+    def work(name):
+        with lanes.turn():
+            order.append(name)
+        lanes.learned()
+
+    lanes.turn()
+    threads = [threading.Thread(target=work, args=[name]) for name in "ab"]
+    for waiting, thread in enumerate(threads, start=2):
+        thread.start()
+        wait_until(lambda waiting=waiting: len(lanes._queue) == waiting)
+    lanes.learned()
+    work("first")
+    assert order == ["a", "b", "first"]

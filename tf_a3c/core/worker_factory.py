@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_a3c.config.cores import usable_cores
 from tf_a3c.core.algorithm import Algorithm
 from tf_a3c.core.child_source import ChildSource
 from tf_a3c.core.gradients import CompiledGradient
@@ -20,7 +19,7 @@ from tf_a3c.models.networks import Networks
 from tf_a3c.runtimes import hosting
 from tf_a3c.runtimes.turns import Lanes, NoTurns, Turns
 
-_MOST_LANES = 3  # Each makes gradients an update staler than the rates were chosen for.
+_LANES = 3  # Two act while one learns. Each further one would make gradients an update staler.
 
 
 class WorkerFactory:
@@ -50,7 +49,7 @@ class WorkerFactory:
         self._acts_in_children = config.runtime == "processes" and not (watched or needs_tensorflow)
         self.turns: Turns | Lanes | NoTurns = NoTurns()
         if config.take_turns and self._acts_in_children:
-            self.turns = Lanes(min(max(usable_cores(), 2), _MOST_LANES))
+            self.turns = Lanes(_LANES)
         elif config.take_turns:
             # A rollout takes longer than its gradient, so one learner keeps up. With replay it is the other way round.
             self.turns = Turns(learners=config.workers if algorithm.replay else 1)

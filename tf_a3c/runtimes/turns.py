@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 LEASE_SECONDS = 0.02  # A worker that takes longer carries on, but the next stops waiting for it.
-_LANE_SECONDS = 2.0  # Likewise, for a lane.
+_LANE_SECONDS = 2.0  # Likewise, if no lane comes free for this long.
 
 
 class _Ticket:
@@ -69,19 +69,35 @@ class Turns:
 
 
 class Lanes:
-    """At most `count` workers are between pulling the weights and having learned, so no gradient is staler."""
+    """At most `count` workers are between pulling the weights and having learned, so no gradient is staler.
+
+    First come, first served. A semaphore would go back to the worker that had just released it, and the rest never act.
+    """
 
     def __init__(self, count: int) -> None:
-        self._free, self._mine = threading.Semaphore(count), threading.local()
+        self._count, self._lock, self._mine = count, threading.Lock(), threading.local()
+        self._queue: list[threading.Event] = []  # The first `count` have the lanes.
 
     def turn(self) -> contextlib.nullcontext[Callable[[], None]]:
-        if not getattr(self._mine, "held", False):
-            self._mine.held = self._free.acquire(timeout=_LANE_SECONDS)
+        if not hasattr(self._mine, "ticket"):
+            self._mine.ticket = ticket = threading.Event()
+            with self._lock:
+                self._queue.append(ticket)
+                self._admit()
+                ahead = self._queue[: self._count]
+            while not ticket.wait(_LANE_SECONDS) and ahead != (ahead := self._queue[: self._count]):
+                pass
         return contextlib.nullcontext(lambda: None)
 
     def learned(self) -> None:
-        if vars(self._mine).pop("held", False):
-            self._free.release()
+        if ticket := vars(self._mine).pop("ticket", None):
+            with self._lock:
+                self._queue.remove(ticket)
+                self._admit()
+
+    def _admit(self) -> None:
+        for ticket in self._queue[: self._count]:
+            ticket.set()
 
 
 class NoTurns:
