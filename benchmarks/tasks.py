@@ -108,13 +108,6 @@ class Slowed(gym.Wrapper):
         return self.env.step(action)
 
 
-def repeat_previous() -> gym.Env:
-    """POPGym's RepeatPreviousEasy. It needs `pip install popgym`."""
-    from popgym.envs.repeat_previous import RepeatPreviousEasy
-
-    return RepeatPreviousEasy()
-
-
 class PictureAndCue(gym.Env):
     """Is the bright patch on the side that the cue names? Neither part alone says anything."""
 
@@ -153,3 +146,62 @@ class Counted(gym.Wrapper):
     def step(self, action: Any) -> Step:
         Counted.steps += 1
         return super().step(action)  # type: ignore[return-value]
+
+
+class DeepSea(gym.Env):
+    """Osband et al. (2020): each step sinks a row. Going right costs a little, and only going right always pays.
+
+    Which action goes right differs from cell to cell. The best return is 0.99.
+    """
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, depth: int = 20) -> None:
+        self.observation_space = spaces.Box(0, 1, (depth, depth))
+        self._depth, self._right = depth, np.random.default_rng(0).integers(2, size=(depth, depth))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._row = self._column = 0
+        return self._observe(), {}
+
+    def step(self, action: int) -> Step:
+        right = action == self._right[self._row, self._column]
+        reward = float(right and self._column == self._depth - 1) - 0.01 / self._depth * right
+        self._row, self._column = self._row + 1, min(max(self._column + (1 if right else -1), 0), self._depth - 1)
+        return self._observe(), reward, self._row == self._depth, False, {}
+
+    def _observe(self) -> np.ndarray:
+        grid = np.zeros((self._depth, self._depth), np.float32)
+        grid[self._row : self._row + 1, self._column] = 1
+        return grid
+
+
+def popgym(name: str) -> gym.Env:
+    """It needs `pip install popgym`."""
+    import popgym.envs
+
+    return getattr(popgym.envs, name)()
+
+
+def minatar(game: str) -> gym.Env:
+    """With the game's own actions, as in MinAtar's v1 ids. It needs `pip install minatar`."""
+    from minatar.gym import BaseEnv
+
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+def dm_control(task: str) -> gym.Env:
+    """From states, with each action held for two steps. It needs `pip install dm_control shimmy`."""
+    from dm_control import suite
+    from shimmy import DmControlCompatibilityV0
+
+    env = DmControlCompatibilityV0(suite.load(*task.split("-")))
+    return gym.wrappers.TimeLimit(_Twice(gym.wrappers.FlattenObservation(env)), 500)
+
+
+class _Twice(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        first = float(self.env.step(action)[1])  # Its episodes last an even number of steps.
+        observation, second, *rest = self.env.step(action)
+        return observation, first + float(second), *rest

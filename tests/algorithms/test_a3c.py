@@ -176,11 +176,10 @@ def test_the_critics_noise_is_not_magnified_where_nothing_is_paid():
     np.testing.assert_allclose(actor_critic.standardise(noise, 0 * noise), [0.01, -0.01])
 
 
-def test_the_horizon_grows_geometrically_unless_gamma_is_given():
+def test_the_horizon_grows_geometrically_from_initial_gamma():
     flags = plan("Pendulum-v1", initial_gamma=0.9, gamma=0.999).config
     assert [flags.discount(progress, False) for progress in (0, 0.5, 1)] == pytest.approx([0.9, 0.99, 0.999])
     assert [flags.discount(progress, True) for progress in (0, 0.5, 1)] == pytest.approx([0.99, 0.999, 0.999])
-    assert plan("Pendulum-v1").config.discount(0, False) < plan("Pendulum-v1").config.discount(1, False)
     assert plan("Pendulum-v1", gamma=0.7).config.discount(0, True) == 0.7
 
 
@@ -197,15 +196,15 @@ def test_a_bound_on_the_kl_tames_a_rate_that_is_far_too_high(learn):
     assert last_state(run_dir)["store"]["actor_scale"] < 0.2
 
 
-def test_lambda_follows_the_discount_unless_it_is_given():
+def test_lambda_follows_the_discount_if_asked_to():
     discounts = np.float32([[0, 0.96, 1]])  # A terminal step, a usual one, and an idle one.
-    assert float(actor_critic.gae_lambda(plan(toys.Drift).config, discounts)) == pytest.approx(0.8)
+    assert float(actor_critic.gae_lambda(plan(toys.Drift, fit_lambda=True).config, discounts)) == pytest.approx(0.8)
     assert actor_critic.gae_lambda(plan(toys.Drift, gae_lambda=0.3).config, discounts) == 0.3
 
 
 @pytest.mark.parametrize("terminates", [True, long(False)])
 def test_a_run_notes_terminations_and_a_new_gamma_ends_the_growth(train, terminates):
-    run_dir = train(toys.Clock, env_kwargs={"terminates": terminates}, max_steps=100).run_dir
+    run_dir = train(toys.Clock, env_kwargs={"terminates": terminates}, initial_gamma=0.9, max_steps=100).run_dir
     assert last_state(run_dir)["store"]["ledger"]["terminates"] == terminates
     assert "--initial_gamma" in (run_dir / "config.flags").read_text()
     train(run_dir=run_dir, resume=True, gamma=0.5)

@@ -11,7 +11,7 @@ import tf_a3c
 from tests import toys
 from tests.algorithms.test_value_learners import FarReach, TwoStatesSteered
 from tests.helpers import last_weights, load_keras, plan, wait_until
-from tf_a3c.algorithms import sac
+from tf_a3c.algorithms import Worker, sac
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.models import choosing
 from tf_a3c.models.distributions import squashed_sample
@@ -33,6 +33,32 @@ def test_the_squashed_density_integrates_to_one_and_acting_draws_from_it():
     drawn = choosing.sample_squashed(layout, np.random.default_rng(0), outputs.repeat(40_000, 0), None)
     assert drawn.mean() == pytest.approx(np.trapezoid(actions * np.exp(log_probs), actions), abs=0.01)
     assert np.isfinite(squashed_sample(layout, np.float32([[500, 0]]), noise)[1]).all()
+
+
+@pytest.mark.parametrize(("pessimistic", "value"), [(True, 1), (False, 2)])
+def test_the_twins_give_their_minimum_or_their_mean(pessimistic, value):
+    class Twins:
+        def value(self, features, actions, critic):
+            return {"critic": 3.0, "twin_critic": 1.0}[critic]
+
+    assert sac.twin_q(Twins(), None, None, pessimistic) == value
+
+
+@pytest.mark.parametrize(
+    ("terminates", "always", "expected"), [(True, False, True), (False, False, False), (False, True, True)]
+)
+def test_it_is_pessimistic_once_an_episode_has_terminated(learn, monkeypatch, terminates, always, expected):
+    batches, update = [], Worker.update
+    monkeypatch.setattr(Worker, "update", lambda self, batch, rows: batches.append(batch) or update(self, batch, rows))
+    monkeypatch.setattr(TwoStatesSteered, "terminates", terminates)
+    learn(TwoStatesSteered, always_pessimistic=always, max_steps=120)
+    assert set(batches[-1].pessimistic) == {expected}
+
+
+def test_flags_of_the_last_release_keep_the_minimum(tmp_path):
+    (tmp_path / "config.flags").write_text("# tf_a3c flags, format 3\n--algo=sac\n--initial_temperature=0.2\n")
+    assert plan(toys.Drift, flagfile=str(tmp_path / "config.flags")).config.always_pessimistic
+    assert not plan(toys.Drift, algo="sac").config.always_pessimistic
 
 
 @pytest.mark.xla
@@ -69,8 +95,8 @@ def test_a_resume_on_processes_equals_a_straight_run_with_its_share_of_updates(l
 def test_updates_fill_a_simulators_wait_up_to_the_cap(train, monkeypatch):
     calls, learn, cap = [], sac.learn, 6
 
-    def counted(worker, rate, leave=0):
-        return learn(worker, rate, leave) and not calls.append(rate)
+    def counted(worker, rate, *more):
+        return learn(worker, rate, *more) and not calls.append(rate)
 
     class Patient(toys.Drift):
         """Its 150th step lasts until learning has caught up with the cap."""
@@ -92,8 +118,8 @@ def test_updates_fill_a_simulators_wait_up_to_the_cap(train, monkeypatch):
 def test_it_learns_while_it_acts_and_makes_no_more_updates_than_are_due(train, monkeypatch):
     learners, learn = [], sac.learn
 
-    def noted(worker, rate, leave=0):
-        return learn(worker, rate, leave) and not learners.append(threading.current_thread())
+    def noted(*arguments):
+        return learn(*arguments) and not learners.append(threading.current_thread())
 
     class Watched(toys.Drift):
         """Its 110th step lasts until another thread has learned."""

@@ -111,6 +111,6 @@ def test_a_runs_flags_of_format_1_still_mean_what_they_did():
     old = plan("Pendulum-v1", flagfile=str(ROOT / "tests" / "fixtures" / "run_v1_a3c" / "config.flags")).config
     new = plan("Pendulum-v1").config
     assert (old.normalize_critic, old.std_speed) == (False, 4)
-    assert new.normalize_critic and new.std_speed != 4
+    assert new.normalize_critic and (old.optimizer, new.optimizer) == ("adam", "muon")
     assert new.stagger and not old.stagger
-    assert (old.max_kl, old.discount(0, False)) == (0, old.gamma) and new.max_kl and new.discount(0, False) < new.gamma
+    assert (old.max_kl, old.discount(0, False)) == (0, old.gamma) and new.max_kl

@@ -18,7 +18,7 @@ def test_actor_lr_changes_no_other_setting(algo):
 
 
 def test_the_bound_stays_on_until_it_is_named():
-    assert plan("CartPole-v1", actor_lr=0.05).config.max_kl == 0.01
+    assert plan("CartPole-v1", actor_lr=0.05).config.max_kl == 0.008
     assert plan("CartPole-v1", actor_lr=0.05, max_kl=0).config.max_kl == 0
 
 

@@ -14,6 +14,7 @@ from tf_a3c.core.worker import Worker
 from tf_a3c.core.worker_factory import WorkerFactory
 from tf_a3c.experience.moments import Moments
 from tf_a3c.experience.records import Report
+from tf_a3c.models import muon
 from tf_a3c.models.local_networks import LocalNetworks
 from tf_a3c.runtimes.stop import Stop
 
@@ -49,9 +50,30 @@ def test_statistics_are_shared_and_rates_are_separate():
 
 
 def test_adam_starts_unbiased_and_anneals_linearly():
-    server = make_server(actor_lr=0.1, critic_lr=0.1, max_steps=100)
+    server = make_server(optimizer="adam", actor_lr=0.1, critic_lr=0.1, max_steps=100)
     steps = [step_taken(server, steps=25)[0] for _ in range(4)]
     np.testing.assert_allclose(steps, [0.1, 0.075, 0.05, 0.025], rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (8, 3)])
+def test_muon_keeps_a_matrixs_directions_and_evens_out_its_singular_values(shape):
+    u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    found = u.T @ muon.orthogonalised(np.float32(u @ np.diag([100, 10, 1]) @ vt)).numpy() @ vt.T
+    np.testing.assert_allclose(found, np.diag(np.diag(found)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(found), 1, atol=0.35)
+
+
+def test_muon_moves_hidden_kernels_and_adam_the_rest():
+    steps = {}
+    for optimizer in ("adam", "muon"):
+        server = make_server(optimizer=optimizer, actor_lr=0.1)
+        before = server.pull().weights
+        after = server.push(np.ones_like(before), Report(0)).weights
+        steps[optimizer] = server.networks.layout.split(before - after)["actor"]
+    (kernel, *rest), (_, *adams) = steps["muon"], steps["adam"]
+    # A [1, 4] gradient has one singular value, and five rounds of the quintic take it from 1 to 0.696.
+    np.testing.assert_allclose(kernel, 0.1 * muon.SIZE * 0.696, rtol=0.01)
+    np.testing.assert_equal(rest, adams)
 
 
 def test_concurrent_pushes_lose_no_update():

@@ -3,7 +3,7 @@
 docs/extending.md shows how, and docs/algorithm_reference.md has every signature.
 """
 
-from tf_a3c.algorithms import actor_critic, async_q, q_learning
+from tf_a3c.algorithms import actor_critic, async_q, novelty, q_learning
 from tf_a3c.algorithms.a3c import A3C
 from tf_a3c.algorithms.actor_critic import ActorCriticFlags, actor_critic_heads
 from tf_a3c.algorithms.ddpg import DDPG, require_box_actions
@@ -47,5 +47,5 @@ __all__ = [
     "LocalNetworks", "Learned", "Distribution", "squashed_sample", "if_live", "lambda_returns", "vtrace",
     "Tensor", "tf",
     # What each family shares.
-    "actor_critic", "async_q", "q_learning",
+    "actor_critic", "async_q", "novelty", "q_learning",
 ]  # fmt: skip

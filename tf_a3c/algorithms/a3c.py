@@ -1,8 +1,8 @@
 """Asynchronous advantage actor-critic: Algorithm S3 of Mnih et al. (2016), arXiv:1602.01783.
 
 Departures, each of which a flag undoes: a worker steps several environments; returns use GAE's λ;
-values, advantages and the critic's features are standardised; losses are averaged; saturated means are
-penalised; the discount grows; the actor's steps are bounded by their KL.
+values and the critic's features are standardised; losses are averaged; saturated means are
+penalised; the optimizer is Muon; the actor's steps are bounded by their KL.
 One more is fixed: a rollout runs on through an episode's end, so that every update has the same shape.
 """
 
@@ -20,6 +20,8 @@ from tf_a3c.experience.records import Rollout
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.distributions import Distribution
 from tf_a3c.models.local_networks import LocalNetworks
+
+WIDEST_FOR_MUON = 128  # Its cost goes by the cube of a layer's width.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,10 +86,14 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     """docs/algorithms.md gives the reasons."""
     if traits.images:  # Atari's rewards are clipped, which gives its advantages a scale.
         return {"normalize_advantages": False} if traits.atari else {"max_kl": 0.01}
-    values = actor_critic.horizon(flags, traits) | {"normalize_critic": True, "actor_lr": 1.5e-3, "critic_lr": 4e-3}
-    values.update(max_kl=traits.action_size / 100, std_speed=2.0, entropy_beta=0.003, stagger=not traits.grouped)
-    if traits.continuous:  # Entropy is a sum over an action's numbers, while advantages have one size.
-        values["entropy_beta"] = min(0.005, float(f"{0.02 / traits.action_size:.2g}"))
+    values = actor_critic.horizon(traits, 200) | {
+        "normalize_critic": True, "actor_lr": 1.5e-3, "critic_lr": 4e-3, "max_kl": 0.008, "initial_std": 0.6,
+        "entropy_beta": 0.001 if traits.continuous else 0.003, "stagger": not traits.grouped,
+        # A rollout is small. Scaled or clipped by its own size, the rare one with a fall would count for too little.
+        "normalize_advantages": False, "max_grad_norm": 10.0,
+    }  # fmt: skip
+    if max(flags.hidden_sizes, default=0) <= WIDEST_FOR_MUON:
+        values["optimizer"] = "muon"
     if flags.lstm:
         values["hidden_sizes"] = (64,)
     if flags.stale:  # Each gradient is about `workers` updates old; shorter steps keep it valid.

@@ -74,17 +74,20 @@ def gae_lambda(flags: ActorCriticFlags, discounts: Tensor) -> Tensor:
     return 1 - tf.sqrt(1 - tf.reduce_max(tf.where(discounts < 1, discounts, 0.0)))  # Idle rows have 1.
 
 
-def horizon(flags: ActorCriticFlags, traits: TaskTraits) -> dict[str, object]:
-    """It ends at half the time limit at most, since a longer one adds only noise."""
-    first, last = 0.96 if traits.continuous else 0.99, min(1 - 2 / (traits.time_limit or 400), 0.998)
-    grows = flags.anneal_lr and last > first  # --noanneal_lr is how people ask for a run that ignores its budget.
-    values = {"gamma": round(max(first, last), 4), "initial_gamma": first if grows else None}
-    return values | {"fit_lambda": flags.gamma < 1}
+def horizon(traits: TaskTraits, longest: int) -> dict[str, object]:
+    """1 / (1 − γ) is the time limit, between 100 steps and `longest`; 200 steps if there is no limit.
+
+    Where steps cost and failing is easy, so long a horizon would at first make failing the best policy.
+    """
+    gamma = round(1 - 1 / min(max(traits.time_limit or 200, 100), longest), 4)
+    return {"gamma": gamma, "initial_gamma": 0.5 if traits.fails_fast else None}
 
 
 def limit_kl(worker: Worker, acted: Snapshot, updated: Snapshot, rollout: Rollout) -> None:
     """--max_kl. A KL goes by the square of the step, so that is how its limit anneals."""
     if limit := worker.flags.max_kl:
+        if worker.flags.take_turns and worker.flags.runtime == "processes":  # Steps as long as on threads.
+            limit *= max(1, (updated.version - acted.version) / 2) ** 2
         worker.limit_kl(acted, updated, rollout, limit * (1 - worker.flags.anneal_lr * updated.progress) ** 2)
 
 

@@ -14,18 +14,22 @@ _ON_PROCESSES: Settings = {"runtime": "processes", "envs_per_worker": 16, "t_max
 class Choice(NamedTuple):
     settings: Settings
     reason: str
-    clearly_better: bool  # Than the default algorithm, so that a default run should say so.
+    clearly_better: bool = False  # Than the default algorithm, so that a default run should say so.
+
+    def adding(self, settings: Settings, reason: str) -> "Choice":
+        return self._replace(settings=self.settings | settings, reason=f"{self.reason}; {reason}")
 
     @property
     def flags(self) -> str:
         return " ".join(f"--{name}" if value is True else f"--{name}={value}" for name, value in self.settings.items())
 
 
-def choose(traits: TaskTraits, lstm: bool = False) -> Choice:
+def choose(traits: TaskTraits, lstm: bool | None = None) -> Choice:
+    """`lstm` is the user's own choice, if any."""
     box_only = traits.continuous and not traits.discrete_dims
     one_discrete = traits.discrete_dims == 1 and not traits.continuous
     if lstm:
-        return Choice({"algo": "ppo"}, "it trains an LSTM, and learns from each step several times", False)
+        return _helped(Choice({"algo": "ppo"}, "it trains an LSTM, and learns from each step several times"), traits)
     if traits.goals and traits.pays_otherwise:
         choice = choose(dataclasses.replace(traits, goals=False))
         return choice._replace(reason=f"{choice.reason}. Not --her: the steps do not pay what compute_reward does")
@@ -34,9 +38,20 @@ def choose(traits: TaskTraits, lstm: bool = False) -> Choice:
         return Choice({"algo": "sac" if box_only else "dqn", "her": True}, reason, True)
     if traits.slow and box_only and not traits.images:
         return Choice({"algo": "sac"}, "steps are slow, and it needs the fewest", True)
+    choice = Choice({"algo": "ppo"}, "it learns from each step several times", traits.slow and not traits.images)
     # One that asks for processes may allow only one instance in each.
     batches_well = not (traits.slow or traits.images or traits.pictures or traits.grouped or traits.wants_processes)
     if traits.worth_a_process and batches_well:
-        reason = "it learns from each step several times, and steps are dear enough to give each worker a core"
-        return Choice({"algo": "ppo"} | _ON_PROCESSES, reason, False)
-    return Choice({"algo": "ppo"}, "it learns from each step several times", traits.slow and not traits.images)
+        choice = choice.adding(_ON_PROCESSES, "steps are dear enough to give each worker a core")
+    if traits.needs_memory and lstm is None:
+        choice = choice.adding({"lstm": True}, "an episode's past tells what its observation does not")
+    return _helped(choice, traits)
+
+
+def _helped(choice: Choice, traits: TaskTraits) -> Choice:
+    """`ppo`, with what the rewards of random steps call for."""
+    if traits.idling_pays:
+        choice = choice.adding({"novelty": 10}, "random steps meet only costs, which idling would avoid")
+    elif traits.sparse:
+        choice = choice.adding({"novelty": 1}, "the rewards of random steps are sparse")
+    return choice.adding({}, "episodes soon end in a penalty, so γ starts low") if traits.fails_fast else choice

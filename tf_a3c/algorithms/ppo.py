@@ -13,21 +13,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_a3c.algorithms import actor_critic
+from tf_a3c.algorithms import actor_critic, novelty
 from tf_a3c.algorithms.returns import if_live, lambda_returns
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import option
 from tf_a3c.config.settings import BatchFlags
 from tf_a3c.config.values import count, real, switch
 from tf_a3c.core.algorithm import Algorithm, Learned
+from tf_a3c.core.batches import rollout_spec
 from tf_a3c.core.worker import Worker
 from tf_a3c.experience.records import Rollout
 from tf_a3c.models.backend import Tensor, tf
 from tf_a3c.models.distributions import Distribution
 from tf_a3c.models.local_networks import LocalNetworks
+from tf_a3c.models.networks import Networks
 
 LONGEST_SEQUENCE = 16  # Steps that an LSTM's gradient reaches back.
 LARGEST_WEIGHT = 2.0
+LARGEST_GRID = 1500  # Features of an observation with pictures, up to which one dense layer reads it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Flags(BatchFlags, actor_critic.ActorCriticFlags):
     refresh_advantages: bool = option(True, switch, "Compute advantages again for each epoch, with the newest critic.")
     clip_range: float = option(
         0.2, real(0, 1, above=True), "ε: the probability ratio is clipped to 1 ± ε.", steerable=True
+    )
+    novelty: float = option(
+        0.0, real(0, 1e6), "The first weight of seeking rare states, against 1 for the task's rewards. It fades."
     )
 
     @property
@@ -65,9 +71,17 @@ def step(worker: Worker[Flags, Sequences]) -> None:
     snapshot = worker.pull()
     rollout = worker.collect(snapshot)
     flags, shape = worker.flags, minibatches(worker.flags)
+    if flags.novelty:
+        found = novelty.advantages(rollout, snapshot.observation_scaling[1], worker.rng)
+        rollout = rollout._replace(novelty=novelty.weight(flags.novelty, snapshot.progress, rollout.rewards) * found)
     epochs = [worker.rng.permutation(flags.sequences)[: math.prod(shape) // flags.epochs] for _ in range(flags.epochs)]
     updated = worker.update(rollout, np.reshape(epochs, shape))  # For each pass `prepare`, then `gradient` for each row
     actor_critic.limit_kl(worker, snapshot, updated, rollout)
+
+
+def batch_spec(flags: Flags, networks: Networks) -> Rollout:
+    blank = rollout_spec(flags, networks)
+    return blank._replace(novelty=blank.rewards) if flags.novelty else blank
 
 
 def minibatches(flags: Flags) -> tuple[int, int, int]:
@@ -86,6 +100,8 @@ def prepare(flags: Flags, local: LocalNetworks, rollout: Rollout) -> Sequences:
     targets = lambda_returns(rollout.rewards, rollout.discounts, truncated, next_values, lambda_)
     values = local.value(features)
     advantages = actor_critic.scale_advantages(flags, local, targets - values, rollout.rewards)
+    if flags.novelty:
+        advantages = novelty.mixed(advantages, rollout.novelty, local.return_std)
     targets, advantages = if_live(rollout.live, targets, values), if_live(rollout.live, advantages, 0.0)
 
     old = local.initial  # π_old stays that of the first pass.
@@ -146,11 +162,16 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     if traits.images:
         values.update(t_max=128, epochs=3, batch_size=256, refresh_advantages=False)
         return values | {"clip_range": 0.1, "max_grad_norm": 0.5}
-    values |= actor_critic.horizon(flags, traits) | {
+    values |= actor_critic.horizon(traits, 1000) | {
         "t_max": 256, "batch_size": 128, "actor_lr": 5e-4, "critic_lr": 1e-3, "optimizer_decay": 0.999,
         "optimizer_epsilon": 1e-5, "normalize_critic": True, "initial_std": 0.6, "std_speed": 1.0,
         "entropy_beta": 0.002 if traits.continuous else 0.01, "stagger": not traits.grouped,
     }  # fmt: skip
+    if traits.pictures and traits.features <= LARGEST_GRID:
+        values |= {"epochs": 4, "batch_size": 256} | ({} if flags.init_from else {"network": "dense"})
+    if traits.slow and not traits.continuous:  # Dear steps are worth a dearer optimizer, and more rollouts.
+        values |= actor_critic.horizon(traits, 200) | {"workers": 4, "t_max": 64, "optimizer": "muon"}
+        values.update(actor_lr=1e-3, critic_lr=2e-3)
     if traits.unbatched:
         values.update(batch_size=64)
     return values | ({"hidden_sizes": (64,)} if flags.lstm else {})
@@ -158,5 +179,5 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
 
 PPO = Algorithm(
     "ppo", Flags, actor_critic.actor_critic_heads, step, gradient, defaults, actor_critic.check,
-    minibatches=minibatches, prepare=prepare,
+    minibatches=minibatches, prepare=prepare, batch_spec=batch_spec,
 )  # fmt: skip

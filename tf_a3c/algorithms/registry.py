@@ -102,7 +102,7 @@ def _choose(given: Settings, traits: TaskTraits) -> auto.Choice:
     # An exact run must not depend on a timing, and one that is told how to act is not told otherwise.
     free = not any(given.get(name) for name in ("deterministic", "eager", "runtime", "envs_per_worker", "step_cost"))
     traits = dataclasses.replace(traits, slow=slow, worth_a_process=traits.worth_a_process and free)
-    return auto.choose(traits, given.get("lstm", False))
+    return auto.choose(traits, given.get("lstm"))
 
 
 def documented(options: Options) -> dict[str, Option]:

@@ -1,8 +1,8 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
 
-Departures: the critics are layer-normalised, so that several updates a step do not inflate them; a target sums
---n_step rewards, with the entropy of only the state that it bootstraps from; α is learned in units of the
-rewards' spread; only the critics train any shared convolutions or LSTM.
+Departures: the critics are layer-normalised, so that several updates a step do not inflate them; their mean
+takes the place of their minimum until an episode terminates (as in Lee et al. 2025, arXiv:2502.15280); α is learned in
+units of the rewards' spread; only the critics train any shared convolutions or LSTM.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from tf_a3c.algorithms.ddpg import require_box_actions
 from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.options import Needs, option
 from tf_a3c.config.settings import CriticFlags, PolyakFlags
-from tf_a3c.config.values import real
+from tf_a3c.config.values import real, switch
 from tf_a3c.core.algorithm import Algorithm, Learned, Polyak
 from tf_a3c.core.batches import transitions_spec
 from tf_a3c.core.worker import Worker
@@ -45,6 +45,9 @@ class Flags(SequenceFlags, PolyakFlags, CriticFlags):
     target_entropy: float = option(
         -1.0, real(), "The entropy that α aims for, for each number in an action.", steerable=True
     )
+    always_pessimistic: bool = option(
+        False, switch, "Use the smaller of the two critics, as the paper does, even where no episode terminates."
+    )
     max_updates_per_step: float = option(
         20.0, real(0, 1000), "While simulators compute, further updates fill the wait, up to this many a step.", _SLOW
     )
@@ -72,6 +75,7 @@ class Batch(NamedTuple):
     lengths: Tensor
     noise: Tensor  # [N, 2, dims]: ε for the action here, and for the next. Drawn by the worker, so that runs repeat.
     reward_spread: Tensor  # [N], all equal
+    pessimistic: Tensor  # [N], all equal
 
 
 def step(worker: Worker[Flags, Batch]) -> None:
@@ -82,13 +86,13 @@ def step(worker: Worker[Flags, Batch]) -> None:
     rate, leave = flags.updates_per_step or 1.0, 0
     if not flags.on_one_thread:  # A second thread learns while this one acts, and this one joins in if it lags.
         most = max(rate, flags.max_updates_per_step) if flags.learns_while_waiting else rate
-        worker.meanwhile(functools.partial(learn, worker, most))
+        worker.meanwhile(functools.partial(learn, worker, most, snapshot.terminates))
         leave = flags.updates_a_call
-    while learn(worker, rate, leave):
+    while learn(worker, rate, snapshot.terminates, leave):
         pass
 
 
-def learn(worker: Worker[Flags, Batch], updates_per_step: float, leave: int = 0) -> bool:
+def learn(worker: Worker[Flags, Batch], updates_per_step: float, terminates: bool, leave: int = 0) -> bool:
     """Makes one call's updates, if that many are due and `leave` more."""
     updates = worker.flags.updates_a_call
     if not worker.replay.claim(updates, updates_per_step, leave):
@@ -97,9 +101,9 @@ def learn(worker: Worker[Flags, Batch], updates_per_step: float, leave: int = 0)
     _, drawn = worker.replay.sample(size=size)
     noise = worker.rng.standard_normal((size, 2, drawn.actions.shape[1]), np.float32)
     spread = np.full(size, reward_spread(drawn.rewards, worker.flags.n_step), np.float32)
-    worker.update(
-        Batch(*drawn[:5], drawn.first_states, drawn.lengths, noise, spread), np.arange(size).reshape(updates, -1)
-    )
+    pessimistic = np.full(size, worker.flags.always_pessimistic or terminates)
+    batch = Batch(*drawn[:5], drawn.first_states, drawn.lengths, noise, spread, pessimistic)
+    worker.update(batch, np.arange(size).reshape(updates, -1))
     return True
 
 
@@ -115,7 +119,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
 
     next_features = local.recall(batch, following=True)
     next_actions, next_log_probs = squashed_sample(actions, local.actor(next_features), batch.noise[:, 1])
-    next_values = smaller_q(local.target, local.target.recall(batch, following=True), next_actions)
+    next_values = twin_q(local.target, local.target.recall(batch, following=True), next_actions, batch.pessimistic)
     targets = batch.rewards + batch.discounts * (next_values - alpha * next_log_probs)  # [N]
 
     with tf.GradientTape() as tape:
@@ -126,7 +130,7 @@ def gradient(flags: Flags, local: LocalNetworks, batch: Batch) -> Learned:
 
         features = tf.stop_gradient(features)
         chosen, log_probs = squashed_sample(actions, local.actor(features), batch.noise[:, 0])
-        chosen_values = smaller_q(local.frozen(), features, chosen)
+        chosen_values = twin_q(local.frozen(), features, chosen, batch.pessimistic)
         policy_loss = local.total((alpha * log_probs - (chosen_values - local.return_mean)) / std)  # J_π, equation 9
 
         entropy = -tf.stop_gradient(tf.reduce_mean(log_probs))
@@ -149,9 +153,10 @@ def temperature(flags: Flags, log_alpha: Tensor, spread: Tensor, return_std: Ten
     return tf.exp(log_alpha) * tf.maximum(spread, SMALLEST_SPREAD * return_std)
 
 
-def smaller_q(local: LocalNetworks, features: Tensor, actions: Tensor) -> Tensor:
-    """min(Q₁, Q₂), against the overestimates that a maximising actor would seek out."""
-    return tf.minimum(*(local.value(features, actions, critic) for critic in CRITICS))
+def twin_q(local: LocalNetworks, features: Tensor, actions: Tensor, pessimistic: Tensor) -> Tensor:
+    """min(Q₁, Q₂), against the overestimates that a maximising actor would seek out; or else their mean."""
+    first, second = (local.value(features, actions, critic) for critic in CRITICS)
+    return tf.where(pessimistic, tf.minimum(first, second), (first + second) / 2)
 
 
 def heads(flags: Flags, task: Task) -> list[Head]:
@@ -168,13 +173,16 @@ def heads(flags: Flags, task: Task) -> list[Head]:
 
 def batch_spec(flags: Flags, networks: Networks) -> Batch:
     blank = transitions_spec(flags, networks, flags.updates_a_call)
-    return Batch(*blank[:5], blank.first_states, blank.lengths, np.stack([blank.actions] * 2, axis=1), blank.rewards)
+    noise = np.stack([blank.actions] * 2, axis=1)
+    return Batch(*blank[:5], blank.first_states, blank.lengths, noise, blank.rewards, blank.rewards > 0)
 
 
 def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     values = replay_defaults(flags, traits) | {"t_max": 4, "anneal_lr": False, "updates_per_step": 0.25}
     if traits.images:
         return values | {"hidden_sizes": (256,)}
+    if not flags.lstm:  # It has depth enough, and its updates are dear.
+        values.update(hidden_sizes=(128, 128, 128), activation="elu", n_step=1, tau=0.03)
     return values | {
         "workers": 4 if traits.slow else 1, "updates_per_step": 2.0, "warmup_steps": 500, "actor_lr": 1e-3,
         "critic_lr": 1e-3, "optimizer_decay": 0.999, "replay_size": 1_000_000,

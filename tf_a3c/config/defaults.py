@@ -31,6 +31,7 @@ class TaskTraits:
     time_limit: int | None = None
     wants_processes: bool = False  # Its metadata has "runtime": "processes".
     pictures: bool = False  # Images among the parts of its observation, or a small one.
+    features: int = 0  # Numbers in one encoded observation.
     goals: bool = False  # It has what hindsight replay needs.
     pays_otherwise: bool = False  # Its steps' rewards are not those of its `compute_reward`.
     grouped: bool = False  # A vector, or several agents: its rows restart by themselves.
@@ -38,6 +39,11 @@ class TaskTraits:
     unbatched: bool = False  # Environments that were stepped together would each wait for the slowest.
     movable: bool = False  # It would be the same in another process, and there is a core for that.
     worth_a_process: bool = False  # It is movable, and a step takes long enough to repay the messages.
+    # Only --algo=auto takes the steps to find these out.
+    sparse: bool = False  # The rewards of random steps do not tell better states from worse.
+    idling_pays: bool = False  # They are also costs that some steps avoid, which a learner would settle for.
+    fails_fast: bool = False  # Steps cost something, and random ones soon end an episode with a penalty.
+    needs_memory: bool = False  # An episode's past tells what its observation does not.
 
     @property
     def continuous(self) -> bool:

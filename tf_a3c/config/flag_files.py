@@ -29,6 +29,7 @@ _ADDED = (
     (3, "stagger", "false", "t_max"),
     (3, "training_mode", "false", "network"),
     (4, "max_kl", "0", "actor_lr"),
+    (4, "always_pessimistic", "true", "initial_temperature"),
 )
 
 

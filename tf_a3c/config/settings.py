@@ -29,6 +29,7 @@ from tf_a3c.config.values import (
 from tf_a3c.errors import UsageError
 
 PREPROCESSING = 3
+DENSE = ("mlp", "dense")  # The values of --network that need no images.
 MAX_ENVIRONMENTS = 16_384
 MAX_ROLLOUT_STEPS = 1_000_000
 _FEW_ROLLOUTS = 1000
@@ -42,7 +43,7 @@ _ATARI = Needs("Atari games", lambda flags, traits: traits.atari)
 _RESET_SINGLY = Needs(
     "environments that are reset one at a time", lambda flags, traits: not (traits.grouped or traits.atari)
 )
-_ADAM = Needs("--optimizer=adam", lambda flags, traits: flags.optimizer == "adam")
+_ADAM = Needs("--optimizer=adam or muon", lambda flags, traits: flags.optimizer != "rmsprop")
 _RMSPROP = Needs("--optimizer=rmsprop", lambda flags, traits: flags.optimizer == "rmsprop")
 _INIT_FROM = Needs("--init_from with Keras 2 weights", lambda flags, traits: flags.init_from)
 _RAY = Needs("--runtime=ray", lambda flags, traits: flags.runtime == "ray")
@@ -105,7 +106,7 @@ class Config(EnvSettings):
 
     # The networks.
     network: str | Callable = option(
-        "mlp", text_or_function, "mlp, nips, nature, small, or your own module:function.", fixed=True
+        "mlp", text_or_function, "mlp, dense, nips, nature, small, or your own module:function.", fixed=True
     )
     training_mode: bool = option(
         True, switch, "Its regularisers, dropout and batch statistics act in the loss.", _OWN_NETWORK, fixed=True
@@ -115,7 +116,9 @@ class Config(EnvSettings):
     bfloat16: bool = option(False, switch, "Differentiate convolutions in bfloat16, if the CPU has it.", _IMAGES)
 
     # The shared optimizer.
-    optimizer: str = option("adam", choice("adam", "rmsprop"), "The optimizer that all workers share.", fixed=True)
+    optimizer: str = option(
+        "adam", choice("adam", "muon", "rmsprop"), "The optimizer that all workers share.", fixed=True
+    )
     actor_lr: float = option(
         1e-3, POSITIVE, "Learning rate of the actor or Q-network, and of shared layers.", steerable=True
     )
@@ -217,7 +220,7 @@ class Config(EnvSettings):
     @property
     def threads_a_product(self) -> int:
         """Splitting a product among threads changes its last bits, and slows a narrow one. Those runs split none."""
-        narrow = self.network == "mlp" and max(self.hidden_sizes, default=0) <= _WIDEST_UNSPLIT
+        narrow = self.network in DENSE and max(self.hidden_sizes, default=0) <= _WIDEST_UNSPLIT
         return 1 if self.deterministic or narrow else max(1, usable_cores() // self.workers)
 
     @property

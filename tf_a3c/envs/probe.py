@@ -14,7 +14,7 @@ from tf_a3c.config.defaults import TaskTraits
 from tf_a3c.config.settings import Config
 from tf_a3c.config.values import as_text
 from tf_a3c.config.waiting import Call
-from tf_a3c.envs import frames, goals, scales, walks
+from tf_a3c.envs import frames, goals, scales, survey, walks
 from tf_a3c.envs.actions import ActionLayout
 from tf_a3c.envs.adapters import Adapted
 from tf_a3c.envs.groups import Group
@@ -124,8 +124,8 @@ def traits_of(env: gym.Env, make_env: EnvMaker, task: Task, step_seconds: float)
         task.actions.continuous_dims, len(task.actions.discrete_dims), task.observations.images, make_env.atari, slow,
         time_limit(env), wants_processes=env.metadata.get("runtime") == "processes",
         goals=_has_goals(env, task),
-        pictures=bool(task.observations.pictures), grouped=bool(task.grouping),
-        rows=task.grouping.rows if task.grouping else 1,
+        pictures=bool(task.observations.pictures), features=math.prod(task.observations.shape),
+        grouped=bool(task.grouping), rows=task.grouping.rows if task.grouping else 1,
         movable=may_move, worth_a_process=may_move and step_seconds > WORTH_A_PROCESS_SECONDS,
     )  # fmt: skip
 
@@ -162,7 +162,25 @@ def _look(env: gym.Env, make_env: EnvMaker, steps: int, asked: Config) -> Probe:
     if steps and asked.preprocessing >= 3 and not asked.init_from:
         task, more = _with_scales(env, task, asked, seen, budget, traits)
         taken += more
+    if steps and asked.algo == "auto" and not asked.init_from:
+        traits, more = _surveyed(env, task, asked, budget, traits)
+        taken += more
     return Probe(task, traits, taken * rows, tuple(warnings))
+
+
+def _is_slow(asked: Config, traits: TaskTraits) -> bool:
+    return asked.step_cost == "slow" if asked.step_cost else traits.slow and not asked.deterministic
+
+
+def _surveyed(env: gym.Env, task: Task, asked: Config, budget: float, traits: TaskTraits) -> tuple[TaskTraits, int]:
+    """The traits with those that take a long walk to see, and its steps. It takes a twentieth of the budget at most."""
+    steps = int(min(budget / 20, survey.MOST_STEPS))
+    if steps < survey.FEWEST_STEPS or traits.images or traits.goals or _is_slow(asked, traits):
+        return traits, 0
+    seconds = math.inf if asked.deterministic else min((asked.max_seconds or math.inf) / 20, _TRIAL_SECONDS)
+    walk = survey.Walk.of(walks.wander(env, task, steps, seconds), task)
+    found = survey.traits(walk) if len(walk.rewards) >= survey.FEWEST_STEPS else {}
+    return dataclasses.replace(traits, **found), len(walk.rewards)
 
 
 def _with_scales(
@@ -176,7 +194,6 @@ def _with_scales(
     task = task.laid_out(asked.preprocessing, scale)
     if scale or traits.goals or asked.reward_shift or asked.clip_rewards or not asked.normalize_returns:
         return task, steps
-    slow = asked.step_cost == "slow" if asked.step_cost else traits.slow and not asked.deterministic
-    most = min(most, _FEW_TRIAL_STEPS if slow else max(_FEW_TRIAL_STEPS, budget / 50))
+    most = min(most, _FEW_TRIAL_STEPS if _is_slow(asked, traits) else max(_FEW_TRIAL_STEPS, budget / 50))
     offset, more = scales.reward_offset(env, task, [it.reward for it in seen], int(most))
     return dataclasses.replace(task, reward_offset=offset), steps + more

@@ -30,6 +30,7 @@ class Seen(NamedTuple):
     ended: bool = False
     warning: str | None = None  # Why this terminal observation is ignored.
     terminated: bool = False
+    action: np.ndarray | None = None  # [logits + continuous dims], with choices one-hot. None for a reset.
 
 
 def wander(
@@ -44,13 +45,13 @@ def wander(
     yield Seen(observation, layout.checked(observation))
     deadline = time.monotonic() + seconds
     for step in range(steps):
-        action = _random_action(task, rng, info.get("action_mask"), None if amounts is None else amounts[step])
+        action, numbers = _random_action(task, rng, info.get("action_mask"), None if amounts is None else amounts[step])
         queued, started = _queued_seconds(), time.perf_counter()
         observation, reward, terminated, truncated, info = results.step(env, action)
         taken = time.perf_counter() - started
         taken = max(0.0, taken - (_queued_seconds() - queued))
         encoded, warning = layout.last(observation) if terminated else (layout.checked(observation), None)
-        yield Seen(observation, encoded, reward, taken, terminated or truncated, warning, terminated)
+        yield Seen(observation, encoded, reward, taken, terminated or truncated, warning, terminated, numbers)
         if terminated or truncated:
             observation, info = results.reset(env, next(seeds))
             yield Seen(observation, layout.checked(observation))
@@ -75,7 +76,11 @@ def same(first: Iterable[Seen], second: Iterable[Seen]) -> bool:
     return all(np.array_equal(a.encoded, b.encoded) and a.reward == b.reward for a, b in zip(first, second))
 
 
-def _random_action(task: Task, rng: np.random.Generator, mask: object, amounts: np.ndarray | None) -> object:
+def _random_action(
+    task: Task, rng: np.random.Generator, mask: object, amounts: np.ndarray | None
+) -> tuple[object, np.ndarray]:
     layout = task.actions
     scores = rng.random(layout.num_logits) + (0 if mask is None else layout.encode_mask(mask))
-    return layout.best(scores, rng.uniform(-1, 1, layout.continuous_dims) if amounts is None else amounts)
+    amounts = rng.uniform(-1, 1, layout.continuous_dims) if amounts is None else amounts
+    chosen = [scores[options] == scores[options].max() for options in layout.logit_slices]
+    return layout.best(scores, amounts), np.concatenate([*chosen, amounts])

@@ -49,6 +49,7 @@ class Rollout(NamedTuple):
     next_actions: np.ndarray = np.zeros(0)  # [T, B, 1]; only SARSA fills it in
     live: np.ndarray = ALL_LIVE  # [T, B]; false where a row was idle. Empty unless the environment has such rows.
     recurrent_states: np.ndarray = np.zeros(0)  # [T, B, 2 × LSTM units], before each row. For replay, not for a loss.
+    novelty: np.ndarray = np.zeros(0)  # [T, B], added to the advantages; only --novelty fills it in
 
 
 class EndedEpisode(NamedTuple):

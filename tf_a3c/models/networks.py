@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_a3c.config.settings import Config
+from tf_a3c.config.settings import DENSE, Config
 from tf_a3c.envs.task import Task
 from tf_a3c.errors import UsageError
 from tf_a3c.experience.moments import OBSERVATION_CLIP, rescaling
@@ -27,9 +27,9 @@ class Networks:
         self.distribution = self.heads["actor"].distribution
         self.gives_action_values = self.distribution == "epsilon_greedy"
         self.dueling = self.heads["actor"].pop_art == "advantages"
-        self.large = task.observations.is_large
+        self.large = task.observations.images or (task.observations.is_large and config.network != "dense")
         self.own_parts = ["trunk"] * config.has_own_network + [head.name for head in heads if head.network]
-        self.plain = config.network == "mlp" and not (self.large or self.own_parts)  # Only dense layers and an LSTM.
+        self.plain = config.network in DENSE and not (self.large or self.own_parts)  # Only dense layers and an LSTM.
         # Raw numbers have no σ to be clipped at. Pixels are always scaled.
         self.observation_clip = (
             OBSERVATION_CLIP if config.normalize_observations or task.observations.images else math.inf

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tf_a3c.models import muon
 from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
 from tf_a3c.models.heads import Head
 from tf_a3c.models.layout import STATE, Parts
@@ -19,7 +20,7 @@ class SharedOptimizer:
         """Without `takes_gradients`, only `descend` moves the weights, inside the caller's own trace."""
         self._networks, config = networks, networks.config
         with device(networks.large):
-            if config.optimizer == "adam":
+            if config.optimizer != "rmsprop":
                 self.keras_optimizer = keras.optimizers.Adam(
                     beta_1=config.momentum, beta_2=config.optimizer_decay, epsilon=config.optimizer_epsilon
                 )
@@ -29,6 +30,11 @@ class SharedOptimizer:
                 )
             trainable = [variable for part, it in networks.parts.items() if part != STATE for variable in it]
             self.keras_optimizer.build(trainable)  # Keras would build lazily, with no mutex.
+        self._momenta: dict[int, Tensor] = {}  # Of the kernels that Muon moves, by their id.
+        if config.optimizer == "muon":  # They take the place of Adam's, so both optimizers store the same state.
+            momenta = [it for it in self.keras_optimizer.variables if it.name.endswith("momentum")]
+            hidden = {id(it) for name in networks.heads for it in networks.parts[name][:-2] if it.ndim == 2}
+            self._momenta = {id(it): m for it, m in zip(trainable, momenta, strict=True) if id(it) in hidden}
         gradient, rates, rescaling = (tf.TensorSpec([size]) for size in (networks.layout.size, len(networks.parts), 2))
         self.set_rates(list(networks.heads.values()))
         self._moves_actor = np.array([networks.head_of(part).name == "actor" for part in networks.parts])
@@ -109,6 +115,8 @@ class SharedOptimizer:
         for gradient, variable in zip(gradients, self._networks.parts[part]):
             if part == STATE:
                 variable.assign_sub(gradient)
+            elif id(variable) in self._momenta:
+                variable.assign_sub(rate * muon.step(gradient, self._momenta[id(variable)]))
             else:  # `apply_gradients` knows one rate; this is the same update with a rate for each variable.
                 self.keras_optimizer.update_step(gradient, variable, rate)
                 if bounds := self._networks.head_of(part).bounds:
@@ -117,7 +125,7 @@ class SharedOptimizer:
     def _unbiasing(self, every: int) -> Tensor:
         """Keras's Adam corrects its bias by the count of all updates. This factor makes that a delayed head's own."""
         config, updates = self._networks.config, tf.cast(self.updates() + 1, tf.float32)
-        if config.optimizer != "adam":
+        if config.optimizer == "rmsprop":
             return 1.0
         own, shared = (
             tf.sqrt(1 - config.optimizer_decay**t) / (1 - config.momentum**t) for t in (updates / every, updates)

@@ -18,6 +18,7 @@ CONVOLUTIONS = {
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),  # Mnih et al. 2015
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 2)], 256),  # Ours, for 42×42 frames
 }
+DENSE_UNITS = 128
 Initializer = Callable[[float], "keras.Initializer"]  # A freshly seeded initializer with this gain.
 
 
@@ -30,6 +31,10 @@ def build(config: Config, observations: ObservationLayout, initializer: Initiali
         if config.lstm:
             layers.append(keras.layers.Dense(config.lstm_size, config.activation, kernel_initializer=initializer(1)))
         return sequence("trunk", observations.shape, layers) if layers else None
+    if config.network == "dense":
+        shared = keras.layers.Dense(DENSE_UNITS, config.activation, kernel_initializer=initializer(1))
+        flatten = [keras.layers.Flatten("channels_last")] if observations.images else []
+        return sequence("trunk", observations.shape, [*flatten, shared])
     if config.network not in CONVOLUTIONS:
         function = import_callable(config.network, "--network")
         return own_network.build(function, observations.shape, config.seed, f"--network={as_text(config.network)}")

@@ -58,6 +58,9 @@ def defaults(start: SavedPolicy, flags: Config, heads: Sequence[Head], replays: 
     values: Settings = dict(description.get("settings", {}))
     if activations := description.get("dense_activations"):
         values = ({"activation": activations[1][0]} if activations[1][1:] else {}) | values
+    values = {"hidden_sizes": tuple(len(bias) for bias in start.parts["actor"][1:-2:2])} | values
+    if start.task.observations.pictures and len(start.parts.get("trunk", ())) == 2:  # Encoders have many more weights.
+        values["network"] = "dense"
     if "critic" in start.parts:
         values["normalize_critic"] = description.get("normalized_critic", False)
     elif heads[1:] and not heads[0].pop_art:  # A fresh critic.

@@ -7,7 +7,7 @@ from pathlib import Path
 from tf_a3c.algorithms import registry
 from tf_a3c.config import defaults
 from tf_a3c.config.options import Settings, options_of
-from tf_a3c.config.settings import OPTIONS, Config, env_settings, on_another_env
+from tf_a3c.config.settings import DENSE, OPTIONS, Config, env_settings, on_another_env
 from tf_a3c.config.values import as_text, placeholders, with_placeholders
 from tf_a3c.config.waiting import Call
 from tf_a3c.core.algorithm import Algorithm
@@ -26,7 +26,8 @@ from tf_a3c.training import footprint
 
 _PROBE_STEPS = 10
 _BUILDING_SECONDS = 30  # What a first look may take beyond --env_timeout for each step and reset.
-_NETWORKS = ("mlp", "nips", "nature", "small")
+_FOR_IMAGES = ("nips", "nature", "small")
+_NETWORKS = (*DENSE, *_FOR_IMAGES)
 _NOT_SAVED = ("run_dir", "resume", "trust", "eager")
 _SHAPING_REPLAY = ("workers", "envs_per_worker", "replay_size", "prioritized", "priority_kind", "her")
 
@@ -188,7 +189,7 @@ def _require_workable(algorithm: Algorithm, config: Config, task: Task, found: P
     algorithm.check(config, task)
     if isinstance(config, ReplayFlags):
         check_replay(config)
-    if config.network in _NETWORKS[1:] and not found.traits.images:
+    if config.network in _FOR_IMAGES and not found.traits.images:
         raise UsageError(f"--network={config.network} is for images, which this environment lacks. Use mlp.")
     if found.one_instance:
         hosting.refuse_sharing(config)
