@@ -1,6 +1,7 @@
 """Write a run's policy in another format, and check that it acts the same.
 
 python -m tf_a3c.export --run_dir=runs/NAME --out=actor.tflite
+python -m tf_a3c.export --run_dir=runs/NAME --out=policy.c
 python -m tf_a3c.export --run_dir=runs/NAME --out=drawing.onnx --sample
 python -m tf_a3c.export --run_dir=runs/NAME --out=pendulum_actor.h5 --format=keras2
 """
@@ -16,6 +17,7 @@ from tf_a3c.config import command
 from tf_a3c.config.options import Settings, option, options_of
 from tf_a3c.config.values import choice, switch, text
 from tf_a3c.errors import RunError, UsageError, one_line
+from tf_a3c.exporting import c_running, c_source, comparison
 from tf_a3c.models import choosing, standalone
 from tf_a3c.saving import atomic, keras_models, saved_policy
 
@@ -27,14 +29,16 @@ _SUFFIXES = {
     "keras": ".keras",
     "litert": ".tflite",
     "onnx": ".onnx",
+    "c": ".c",
     "saved_model": "",
 }
+_WRITTEN_BESIDE = {"keras2": ".json", "c": ".h"}
 
 
 @dataclasses.dataclass(frozen=True)
 class ExportFlags(saved_policy.Source):
     out: str | None = option(
-        None, text, "A .h5, .weights.h5, .keras, .tflite or .onnx file, or a folder for a SavedModel."
+        None, text, "A .h5, .weights.h5, .keras, .tflite, .onnx or .c file, or a folder for a SavedModel."
     )
     format: str | None = option(None, choice(*_SUFFIXES), f"{', '.join(_SUFFIXES)} (default: as --out ends).")
     sample: bool = option(False, switch, "Add an input of standard normal noise, with which Box actions are drawn.")
@@ -51,6 +55,8 @@ def _export(given: Settings) -> None:
     saved = saved_policy.read(saved_policy.find(source, flags.latest), trust=flags.trust)
     if out.resolve() == saved.path.resolve():
         raise UsageError(f"{out} is the policy itself. Choose another --out.")
+    if flags.sample and name == "c":
+        raise UsageError("the C function is greedy, so it takes no noise. Drop --sample, or choose another format.")
     has_gaussian = bool(saved.task.actions.boxes) and saved.distribution in choosing.SAMPLERS
     if flags.sample and not has_gaussian:
         why = "is deterministic" if saved.task.actions.boxes else "gives scores, from which its user can draw"
@@ -67,9 +73,13 @@ def _export(given: Settings) -> None:
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror or error}. Choose another --out.") from None
     files = " and ".join(str(out.parent / path.name) for path in written)
-    print(f"wrote {files}; loaded again, it acts as the trainer does (largest gap {gap:.1e})")
+    if gap is None:
+        print(f"wrote {files}; not checked, because there is no C compiler (cc) on the PATH")
+    else:
+        print(f"wrote {files}; loaded again, it acts as the trainer does (largest gap {gap:.1e})")
     if saved.description.get("sample") and not flags.sample:
         how = "export it with --sample" if has_gaussian else "draw from the softmax of its scores"
+        how = "C is greedy, so see what it scores with play --nosample" if name == "c" else how
         print(f"this policy does better by drawing its actions than by acting greedily: {how}")
 
 
@@ -84,7 +94,7 @@ def _destination(flags: ExportFlags) -> tuple[Path, str]:
     if _SUFFIXES[name] != _SUFFIXES[implied]:
         wanted = f"ends in {_SUFFIXES[name]}" if _SUFFIXES[name] else "names a folder"
         raise UsageError(f"--format={name} needs an --out that {wanted}, not {out.name}.")
-    for path in [out, out.with_suffix(".json")] if name == "keras2" else [out]:
+    for path in [out, out.with_suffix(_WRITTEN_BESIDE[name])] if name in _WRITTEN_BESIDE else [out]:
         if path.is_dir() and not (name == "saved_model" and (path / "saved_model.pb").exists()):
             raise UsageError(f"{path} is a folder of other files. Choose another --out.")
         if path.exists() and not flags.overwrite:
@@ -92,15 +102,13 @@ def _destination(flags: ExportFlags) -> tuple[Path, str]:
     return out, name
 
 
-def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path, sample: bool) -> float:
-    from tf_a3c.exporting import comparison, formats
-
+def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path, sample: bool) -> float | None:
+    """The largest gap, or None if this machine cannot run the format."""
     try:
-        model = keras_models.load(saved)
-        if sample:
-            scaling = saved.observation_scaling, saved.observation_clip
-            model = standalone.drawing(model, saved.task, *scaling, saved.parts, saved.distribution)
-        gap = comparison.largest_gap(saved, formats.WRITERS[name](saved, model, path), sample)
+        run = _write_c(saved, path) if name == "c" else _write_model(saved, name, path, sample)
+        if run is None:
+            return None
+        gap = comparison.largest_gap(saved, run, sample)
     except (UsageError, OSError):
         raise
     except Exception as error:
@@ -110,6 +118,23 @@ def _write_and_compare(saved: saved_policy.SavedPolicy, name: str, path: Path, s
             f"as {name} this policy acts differently (gap {gap:.1e}), so it was not kept. Choose another format."
         )
     return max(gap, 0.0)
+
+
+def _write_c(saved: saved_policy.SavedPolicy, path: Path) -> comparison.Runner | None:
+    c_source.write(saved, path)
+    if not shutil.which(c_running.COMPILER):
+        return None
+    return c_running.runner(path, saved.task.actions, saved.description["recurrent"])
+
+
+def _write_model(saved: saved_policy.SavedPolicy, name: str, path: Path, sample: bool) -> comparison.Runner:
+    from tf_a3c.exporting import formats
+
+    model = keras_models.load(saved)
+    if sample:
+        scaling = saved.observation_scaling, saved.observation_clip
+        model = standalone.drawing(model, saved.task, *scaling, saved.parts, saved.distribution)
+    return formats.WRITERS[name](saved, model, path)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
