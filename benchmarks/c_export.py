@@ -57,7 +57,7 @@ def _on_this_cpu(source: str, folder: Path) -> tuple[str, str, str]:
     """Over one long episode of observations that are spread as training's were."""
     policy, saved, rng = load_policy(source), saved_policy.read(saved_policy.find(source)), np.random.default_rng(0)
     steps = [comparison._likely_observation(saved, rng) for _ in range(STEPS)]
-    np.float32([np.concatenate(leaves, axis=None) for leaves in steps]).tofile(folder / "seen")
+    np.array([np.concatenate(leaves, axis=None) for leaves in steps], np.float32).tofile(folder / "seen")
     (folder / "main.c").write_text(PROGRAM)
     _run(f"cc {STRICT} -DSTEPS={STEPS} main.c policy.c -lm -o main", folder)
     in_c = float(_run("./main", folder))
@@ -65,7 +65,7 @@ def _on_this_cpu(source: str, folder: Path) -> tuple[str, str, str]:
     started = time.process_time()
     actions = [policy.act(observation, sample=False) for observation in seen]
     in_python = 1e6 * (time.process_time() - started) / STEPS
-    expected = [spaces.pick(action, path) for action in actions for path, _ in saved.task.actions.leaves]
+    expected = [np.asarray(spaces.pick(it, path)) for it in actions for path, _ in saved.task.actions.leaves]
     gap = np.abs(np.fromfile(folder / "actions", np.float32) - np.concatenate(expected, axis=None)).max()
     return f"{in_c:.1f} µs", f"{in_python:.1f} µs", f"{gap:.1e}"
 

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from tests import networks, toys
 from tests.commands.test_faithful_exports import HALF_OPEN, MASKS, VECTOR, Exported
-from tests.helpers import ROOT, long, long_except, python
+from tests.helpers import ROOT, long_except, python
 from tf_a3c import export, load_policy
 from tf_a3c.envs import spaces
 from tf_a3c.exporting import c_running, c_source
@@ -159,7 +159,7 @@ def test_names_stay_text(tmp_path):
             json.loads(attributes["description"]) | {"env": "*/ x /*", "algo": HOSTILE}
         )
     hdf5.seal(tmp_path / "actor.h5")
-    for stem, name in (("2 my-Arm.v1", "policy_2_my_Arm_v1"), ('-é"*\n;$(x)', "________x_"), ("_math", "_math")):
+    for stem, name in (("2 my-Arm.v1", "policy_2_my_Arm_v1"), ('-é"*\\;$(x)', "________x_"), ("_math", "_math")):
         assert write(tmp_path, tmp_path / f"{stem}.c") == 0
         subprocess.run(["cc", *STRICT, "-fsyntax-only", tmp_path / f"{stem}.c", tmp_path / f"{stem}.h"], check=True)
         header = (tmp_path / f"{stem}.h").read_text("ascii")
@@ -237,6 +237,11 @@ def test_c_that_acts_differently_is_not_kept(source, right, wrong, tmp_path, mon
     monkeypatch.setattr(c_source, "_filled", lambda *args, **values: filled(*args, **values).replace(right, wrong))
     assert write(source, tmp_path / "a.c") == 1
     assert "acts differently" in capfd.readouterr().err and list(tmp_path.iterdir()) == []
+
+
+def test_a_policy_that_draws_is_exported_greedy_and_says_so(tmp_path, capfd):
+    assert_acts_alike(tmp_path, tmp_path, samples(Exported(tmp_path, VECTOR, VECTOR, sample=True)))
+    assert "C is greedy" in capfd.readouterr().out
 
 
 def test_without_a_compiler_it_says_so_and_a_broken_one_is_named(tmp_path, monkeypatch, capfd):

@@ -127,7 +127,7 @@ def _rules(task: Task) -> Iterator[Row]:
     for path, leaf, first in _placed(task.observations.space):
         if path[0] == action_layers.MASK:
             places.append(first + np.arange(_size(leaf)).reshape(leaf.shape or ()))
-            freeing.update(places[-1].flat if can_free_bits(leaf) else ())
+            freeing.update(places[-1].ravel().tolist() if can_free_bits(leaf) else ())
     mask, never = spaces.nest(space, iter(places)), (-1, 0)
     for (path, _), part in zip(task.actions.leaves, task.actions.parts):
         if not isinstance(part, DiscreteActions):
