@@ -14,7 +14,7 @@ LEVELS = [
     {"models", "runtimes"},
     {"saving", "core"},
     {"algorithms", "monitoring", "simulators"},
-    {"exporting", "tuning", "training"},
+    {"evidence", "exporting", "tuning", "training"},
     {"main", "play", "plot", "check", "export", "sweep"},
     {"__init__", "__main__", "notebook"},
 ]

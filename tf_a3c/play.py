@@ -2,25 +2,39 @@
 
 python -m tf_a3c.play --run_dir=runs/NAME --render
 python -m tf_a3c.play --weights=actor.h5 --episodes=100 --json
+python -m tf_a3c.play --run_dir=runs/NAME --episodes=100 --baseline=mine:controller --report=report.html
 """
 
 import contextlib
 import dataclasses
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from tf_a3c.config import command
 from tf_a3c.config.options import Settings, option, options_of
 from tf_a3c.config.settings import ENV_OPTIONS
-from tf_a3c.config.values import count, switch, text
+from tf_a3c.config.values import count, json_object, parser, switch, text
+from tf_a3c.errors import UsageError
+from tf_a3c.evidence import raw, report
+from tf_a3c.evidence.trials import Trials
 from tf_a3c.monitoring import playing
 from tf_a3c.monitoring.playing import Results
 from tf_a3c.monitoring.terminal import readable
-from tf_a3c.saving import keras2_weights, saved_policy
+from tf_a3c.monitoring.traces import Tracer
+from tf_a3c.saving import atomic, keras2_weights, saved_policy
 from tf_a3c.saving.trained_policy import open_policy
+
+
+@parser
+def _lists(value: object) -> Settings:
+    lists = json_object(value)
+    if not all(isinstance(values, list) and values for values in lists.values()):
+        raise ValueError("""give each argument a list of values, as in '{"g": [9, 10, 11]}'""")
+    return lists
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +45,10 @@ class PlayFlags(saved_policy.Source):
     render: bool = option(False, switch, "Show the episodes in a window.")
     video: str | None = option(None, text, "Record them to FILE.mp4 or FILE.gif.")
     json: bool = option(False, switch, "Print one JSON object and nothing else.")
+    record: str | None = option(None, text, "Write the policy's transitions to FILE.npz.")
+    baseline: str | None = option(None, text, "module:function, from an observation to an action, to compare with.")
+    vary: Settings = option({}, _lists, """Also score at these arguments of the environment: '{"g": [9, 11]}'.""")
+    report: str | None = option(None, text, "Write the evidence to FILE.html, one self-contained page.")
 
 
 # The environment is that of training unless these say otherwise.
@@ -43,37 +61,87 @@ _ENV_FLAGS = (
     "sticky_actions",
     "max_episode_frames",
 )
+_NEED_AN_ENV = {"render", "video", "record", "baseline", "vary"}
 OPTIONS = options_of(PlayFlags) | {name: ENV_OPTIONS[name] for name in _ENV_FLAGS} | keras2_weights.OPTIONS
 
 
-def play(given: Settings) -> tuple[PlayFlags, Results]:
+def play(given: Settings) -> tuple[PlayFlags, Results | None]:
+    """A report on a policy that has no environment gives no results."""
     overrides = {name: given.pop(name) for name in _ENV_FLAGS if name in given}
     conventions = {name: given.pop(name) for name in keras2_weights.OPTIONS if name in given}
     if "video" in given:
         given.setdefault("episodes", 1)
     settings = PlayFlags(**given)
     # Environments print things too, and --json promises one object.
-    with contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext():
+    with (
+        contextlib.redirect_stdout(sys.stderr) if settings.json else contextlib.nullcontext(),
+        _writing("report", settings.report, ".html") as page,
+    ):
         policy = open_policy(settings.path, settings.latest, overrides, conventions, settings.trust)
+        if page and not (policy._env_settings.env or given.keys() & _NEED_AN_ENV):
+            page.write_text(report.untested(policy), "utf-8")
+            return settings, None
         seeds = range(settings.seed, settings.seed + settings.episodes)
-        return settings, playing.play(
-            policy, seeds, settings.sample, settings.render, settings.video, not settings.json
-        )
+        trials = Trials(policy, seeds, settings.sample, settings.baseline, settings.vary, reports=bool(page))
+        with _writing("record", settings.record, ".npz") as log:
+            tracer = Tracer() if log else trials.new_tracer()
+            shown = settings.render, settings.video, not settings.json
+            results = playing.play(policy, seeds, settings.sample, *shown, tracer)
+            if log and tracer:
+                np.savez(log, **raw.transitions(policy._task, tracer.traces))
+        trials.complete(results, tracer)
+        if page:
+            page.write_text(report.tested(trials, results), "utf-8")
+        return settings, results
+
+
+@contextlib.contextmanager
+def _writing(flag: str, name: str | None, suffix: str) -> Iterator[Path | None]:
+    """A file that cannot be written is refused before any episode is played."""
+    if not name:
+        yield None
+        return
+    path = Path(name).expanduser().absolute()
+    try:
+        if path.suffix != suffix or path.is_dir():
+            raise UsageError(f"--{flag}={name}: name a file that ends in {suffix}.")
+        with atomic.replacing(path) as partial:
+            partial.touch()
+            yield partial
+    except BrokenPipeError:  # As in `play | head`.
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write {name}: {error.strerror}. Choose another --{flag}.") from error
 
 
 def _play_and_report(given: Settings) -> None:
     settings, results = play(given)
     if settings.json:
-        print(json.dumps(results))
+        print(json.dumps(results or {}))
         return
-    spread = float(np.std(results["returns"]))
-    print(f"mean return {readable(results['mean_return'])} ± {readable(spread)} over {settings.episodes} episodes")
+    if results:
+        _print(results)
+    else:
+        print("this policy has no environment, so nothing was played. To score it, add --env.")
+    for name in filter(None, (settings.video, settings.record, settings.report)):
+        print(f"wrote {name}")
+
+
+def _print(results: Results) -> None:
+    spread, episodes = float(np.std(results["returns"])), len(results["returns"])
+    print(f"mean return {readable(results['mean_return'])} ± {readable(spread)} over {episodes} episodes")
+    if results["interval"]:
+        print(f"95% interval of the mean {report.span(results['interval'])}, worst 5% {readable(results['worst'])}")
     if "success_rate" in results:
         print(f"success rate {results['success_rate']:.0%}")
     if results.get("protocol"):
         print("protocol:", ", ".join(f"{name} {value}" for name, value in results["protocol"].items()))
-    if settings.video:
-        print(f"wrote {settings.video}")
+    if "baseline" in results:
+        print(f"baseline {readable(results['baseline']['mean_return'])}. {report.verdict(results['difference'])}")
+    for name, varied in results.get("vary", {}).items():
+        for it in varied:
+            beside = f", baseline {readable(it['baseline']['mean_return'])}" if "baseline" in it else ""
+            print(f"{name}={json.dumps(it['value'])}: mean return {readable(it['mean_return'])}{beside}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

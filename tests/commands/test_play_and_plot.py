@@ -21,7 +21,8 @@ def played(capsys, *flags):
 def test_episode_i_is_reset_with_seed_plus_i(pendulum_run, capsys):
     run = f"--run_dir={pendulum_run.run_dir}"
     three, last = played(capsys, run, "--episodes=3"), played(capsys, run, "--episodes=1", "--seed=2")
-    assert sorted(three) == ["lengths", "mean_return", "returns"] and three["lengths"] == [200] * 3
+    assert sorted(three) == ["info_means", "interval", "lengths", "mean_return", "returns", "worst"]
+    assert three["lengths"] == [200] * 3
     assert three["returns"][2:] == last["returns"]
     expected = mean_return(load_policy(pendulum_run.run_dir), gym.make("Pendulum-v1"), 3)
     assert three["mean_return"] == pytest.approx(expected)

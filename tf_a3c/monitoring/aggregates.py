@@ -1,8 +1,25 @@
-"""Summaries over seeds, as Agarwal et al. (2021), arXiv:2108.13264, advise for few runs."""
+"""Summaries over episodes; and over seeds, as Agarwal et al. (2021), arXiv:2108.13264, advise for few runs."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 _RESAMPLES = 2000
+
+
+def mean_interval(returns: Sequence[float]) -> list[float] | None:
+    """Student's 95% interval of the mean. One episode gives none."""
+    if len(returns) < 2:
+        return None
+    t = _student_t(min(len(returns) - 1, 1000))  # It hardly falls after that, and its grid would be too coarse.
+    mean, margin = np.mean(returns), t * np.std(returns, ddof=1) / math.sqrt(len(returns))
+    return [float(mean - margin), float(mean + margin)]
+
+
+def worst(returns: Sequence[float]) -> float:
+    """The mean of the lowest 5%, rounded up to whole episodes."""
+    return float(np.mean(sorted(returns)[: math.ceil(len(returns) / 20)]))
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:

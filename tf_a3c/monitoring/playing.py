@@ -19,9 +19,10 @@ from tf_a3c.envs.limits import time_limit
 from tf_a3c.envs.task import Task
 from tf_a3c.envs.vector import EnvFailure, LocalVectorEnv
 from tf_a3c.errors import RunError, UsageError
-from tf_a3c.monitoring import footage
-from tf_a3c.monitoring.scoring import Episodes, Player, Scores, score
+from tf_a3c.monitoring import aggregates, footage
+from tf_a3c.monitoring.scoring import Act, Episodes, Player, Scores, score
 from tf_a3c.monitoring.terminal import readable
+from tf_a3c.monitoring.traces import Tracer
 from tf_a3c.saving.trained_policy import Policy, load_policy
 
 _OPTIONS = ENV_OPTIONS | {
@@ -30,15 +31,30 @@ _OPTIONS = ENV_OPTIONS | {
 }  # fmt: skip
 
 
-class Results(TypedDict):
+class Summary(TypedDict):
+    returns: list[float]
+    mean_return: float
+    interval: list[float] | None  # 95%, of the mean.
+    worst: float  # The mean of the worst 5% of the episodes.
+
+
+class Results(Summary):
     """What `play --json` prints."""
 
-    returns: list[float]
     lengths: list[int]
-    mean_return: float
+    info_means: dict[str, float]
     success_rate: NotRequired[float]
     cut: NotRequired[int]
     protocol: NotRequired[dict[str, float]]
+    baseline: NotRequired["Results"]
+    difference: NotRequired[Summary]  # The policy's returns less the baseline's, seed by seed.
+    vary: NotRequired[dict[str, list["Results"]]]  # By argument, in the order of its values.
+    value: NotRequired[object]  # In `vary`, the argument's.
+
+
+def summary(returns: list[float]) -> Summary:
+    mean, interval, worst = float(np.mean(returns)), aggregates.mean_interval(returns), aggregates.worst(returns)
+    return {"returns": returns, "mean_return": mean, "interval": interval, "worst": worst}
 
 
 def evaluate(
@@ -57,8 +73,9 @@ def evaluate(
 
 def play(
     policy: Policy, seeds: range, sample: bool | None, in_window: bool = False, video: str | None = None,
-    verbose: bool = False,
+    verbose: bool = False, tracer: Tracer | None = None, acting: Callable[[Act, int], Act] = lambda act, seed: act,
 ) -> Results:  # fmt: skip
+    """`acting` may put another way to act in place of the policy's, for the episode with that seed."""
     description, episodes = policy.description, []
     with (
         probe.closing(policy.make_env("rgb_array" if in_window or video else None)) as env,
@@ -66,14 +83,18 @@ def play(
     ):
         task = dataclasses.replace(policy._task, grouping=probe.task_of(env).grouping)
         limits = time_limit(env) or description["eval_max_steps"], description["eval_stuck_steps"]
-        player = Player(functools.partial(policy._act_on_rows, sample=sample), policy._recurrent_size, *limits)
+        act = functools.partial(policy._act_on_rows, sample=sample)
         for number, seed in enumerate(seeds):
             policy.reset(seed)
+            player = Player(acting(act, seed), policy._recurrent_size, *limits, tracer.add if tracer else None)
             episodes.append(played := _episode(env, player, task, seed, show))
+            if tracer:
+                tracer.end_episode()
             if verbose:
                 print(f"episode {number}  steps {played.lengths[0]}  return {readable(played.mean)}")
     returns, lengths = [it.returns[0] for it in episodes], [it.lengths[0] for it in episodes]
-    results: Results = {"returns": returns, "lengths": lengths, "mean_return": float(np.mean(returns))}
+    means = {str(key): mean for key, mean in infos.means([it.infos[0] for it in episodes]).items()}
+    results: Results = {**summary(returns), "lengths": lengths, "info_means": means}
     if (rate := infos.success_rate([infos.success(it.infos[0]) for it in episodes])) is not None:
         results["success_rate"] = rate
     if cut := sum(it.cut for it in episodes):

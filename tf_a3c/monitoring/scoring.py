@@ -38,6 +38,8 @@ class Player:
     recurrent_size: int
     longest: float = math.inf  # An episode is cut at this length,
     stuck_steps: int = 0  # or after this many identical actions.
+    # Hears of each step: the observations, masks and recurrent state that were acted on, the actions, and the outcome.
+    on_step: Callable[[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray, Steps], None] | None = None
 
 
 def score(
@@ -82,9 +84,11 @@ class Episodes:
         self._took_part = np.zeros(rows, bool)
 
     def step(self) -> None:
-        player = self._player
-        actions, _, self.recurrent_state = player.act(self.observations, self.masks, self.recurrent_state)
+        player, given = self._player, (self.observations, self.masks, self.recurrent_state)
+        actions, _, self.recurrent_state = player.act(*given)
         steps = self._envs.call(groups.step, actions) if self._grouping else self._envs.step(actions, self.playing)
+        if player.on_step:
+            player.on_step(*given, actions, steps)
         self.totals += steps.rewards
         self.length += 1
         cut = np.full(len(actions), self.length >= player.longest)

@@ -41,11 +41,9 @@ class Policy:
             self._saved_critic = saved_policy.critic_of(saved) if saved.content else None
         try:
             self._recurrent_size = 2 * description["state_size"]
-            saved_settings = {
-                "env": description["env"],
-                "preprocessing": saved.task.observations.preprocessing,
-                **description["env_settings"],
-            }
+            saved_settings = {"preprocessing": saved.task.observations.preprocessing, **description["env_settings"]}
+            if description["env"]:  # One that learned from logged data alone has none.
+                saved_settings["env"] = description["env"]
             parsed = {name: parse_value(name, value, ENV_OPTIONS) for name, value in saved_settings.items()}
             self._env_settings, self._overrides = EnvSettings(**parsed | env_overrides), env_overrides
             self._load_forward()
@@ -185,10 +183,9 @@ class Policy:
     def _on_another_env(self, env: str | Callable | None, env_kwargs: Settings | None) -> "Policy":
         """A twin with a state of its own."""
         twin = copy.copy(self)
-        twin._env_settings = settings = on_another_env(self._env_settings, env, env_kwargs)
+        twin._env_settings = on_another_env(self._env_settings, env, env_kwargs)
         twin._overrides = self._overrides | ({"env": env} if env else {})
-        if settings.env_kwargs.keys() == (env_kwargs or {}).keys():  # None of them is the file's.
-            twin._overrides["env_kwargs"] = settings.env_kwargs
+        twin._overrides |= {f"env_kwargs.{name}": value for name, value in (env_kwargs or {}).items()}
         return twin
 
     def _encode(self, observation: object) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""What `play` can show of a policy beyond its score: logs, comparisons and the report."""
