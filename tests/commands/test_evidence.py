@@ -73,7 +73,7 @@ def linear(env, kernel):
     saved, kernel = load_policy(FIXTURES / "run_v3_a3c")._saved, np.array(kernel, np.float32)
     task, size = probe.task_of(EnvMaker(EnvSettings(env=env))()), len(kernel)
     description = saved.description | {"dense_activations": [[], ["linear"]], "observation_clip": None}
-    description["env_settings"] = {}
+    description |= {"env_settings": {}, "eval_max_steps": 1000}
     parts = {"trunk": [], "memory": [], "spread": [], "actor": [kernel, np.zeros(kernel.shape[1], np.float32)]}
     scaling = np.array([[0] * size, [1] * size], np.float32)
     changed = {"description": description, "task": task, "parts": parts, "observation_scaling": scaling}
@@ -185,6 +185,51 @@ def test_a_vector_is_logged_and_compared_as_its_first_row(played, baseline):
     lone, log = played(linear(Plant, [[2], [0], [0]]), *flags), dict(np.load("log.npz"))
     assert played(linear(lambda: gym.vector.SyncVectorEnv([Plant] * 2), [[2], [0], [0]]), *flags) == lone
     np.testing.assert_equal(dict(np.load("log.npz")), log)
+
+
+def test_of_agents_the_first_that_acts_is_logged_while_it_lives(played, baseline):
+    class Pair:
+        possible_agents = ["absent", "brief", "lasting"]
+        observation_space, action_space = (lambda *_: Plant.observation_space), (lambda *_: Plant.action_space)
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.time = self.possible_agents[1:], 0
+            return dict.fromkeys(self.agents, [0, 0, 0]), {}
+
+        def step(self, actions):
+            self.time += 1
+            ends = {name: self.time == {"brief": 2, "lasting": 4}[name] for name in actions}
+            self.agents = [name for name in actions if not ends[name]]
+            return (
+                dict.fromkeys(actions, [self.time, 0, 0]),
+                {name: it[0] for name, it in actions.items()},
+                ends,
+                {},
+                {},
+            )
+
+        def close(self):
+            pass
+
+    flags = "--episodes=1", "--record=log.npz", "--report=r.html", baseline(lambda _: 1)
+    results, log = played(linear(Pair, [[2], [0], [0]]), *flags), np.load("log.npz")
+    assert log["rewards"].tolist() == [0, 2] and log["terminations"].tolist() == [False, True]
+    assert results["returns"] == [(2 + 12) / 2] and results["baseline"]["returns"] == [(2 + 4) / 2]
+
+
+def test_dependence_obeys_masks(played, tmp_path):
+    class Forced(Switch):
+        def info(self):
+            return {"action_mask": [True, False]}
+
+    played(linear(Forced, [[1, -1], [0, 0], [0, 0]]), "--episodes=1", "--report=r.html")
+    assert "the greedy action did not change" in Page(tmp_path / "r.html").text
+
+
+def test_the_terminal_shows_the_comparison(baseline, capsys):
+    assert play.main([PENDULUM, "--episodes=2", '--vary={"g": [9]}', baseline(lambda _: 0)]) == 0
+    output = capsys.readouterr().out
+    assert all(words in output for words in ("95% interval of the mean", "of 2 seeds", "g=9: mean return"))
 
 
 def test_a_baseline_that_is_the_policy_scores_the_same_on_each_seed(played, baseline):

@@ -15,7 +15,9 @@ table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-nu
 tr { break-inside: avoid } th { color: #566; font-weight: 500 }
 td, th { padding: 3px 8px; border-bottom: 1px solid #e3e6ea; text-align: right }
 td:first-child, th:first-child { text-align: left; width: 17% } .facts td { text-align: left }
-td:has(svg) { width: 33%; white-space: pre } th:has(svg) { width: 33% } .scores td + td { white-space: nowrap }
+td:has(svg) { width: 40% } .scores td + td { white-space: nowrap }
+.traces td { border: 0; padding: 7px 8px } .traces th { text-align: center } .traces td svg { background: #f3f5f8 }
+.traces td:has(svg) { width: 38% } .scale { display: grid; height: 56px; align-content: space-between; font-size: 11px }
 .means { width: 50%; margin-top: 1em } .means td:first-child { width: 60% }
 svg { display: block; width: 100%; overflow: visible } text { font-size: 11px; fill: #566 }
 .policy { color: #1f5fbf } .baseline { color: #c25e00 } circle { fill: currentColor; opacity: .35 }
@@ -78,7 +80,8 @@ def lines(signals: Sequence[np.ndarray], steps: int, ends: Range) -> Html:
 
 
 def _percent(values: Sequence[float] | np.ndarray, ends: Range) -> np.ndarray:
-    return np.interp(values, ends, (0, 100)) if ends[0] < ends[1] else np.full(len(values), 50.0)
+    low, high = ends
+    return 100 * (np.asarray(values, float) - low) / (high - low) if low < high else np.full(len(values), 50.0)
 
 
 def _escaped(value: object) -> str:

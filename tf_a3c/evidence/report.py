@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -51,8 +52,8 @@ def tested(trials: Trials, results: Results) -> str:
     )
 
 
-def span(interval: list[float] | None) -> str:
-    return " to ".join(map(_number, interval)) if interval else "unknown"
+def span(interval: Sequence[float] | None) -> str:
+    return " to ".join(_labels(*interval)) if interval else "unknown"
 
 
 def verdict(difference: Summary) -> str:
@@ -77,8 +78,8 @@ def _returns(results: Results) -> Iterator[Html]:
         "These figures hold for this environment; how well it stands for a real plant is not tested.",
     )
     both = _both(results)
-    figures = [
-        {"episode length": np.mean(it["lengths"]), "episodes cut as endless or stuck": it.get("cut", 0)}
+    figures: list[dict[str, float]] = [
+        {"episode length": sum(it["lengths"]) / episodes, "share cut as endless or stuck": it.get("cut", 0) / episodes}
         | ({"success rate": it["success_rate"]} if "success_rate" in it else {})
         | {f"last info: {key}": mean for key, mean in it["info_means"].items()}
         for it in both.values()
@@ -107,7 +108,7 @@ def _traces(trials: Trials, returns: list[float]) -> Iterator[Html]:
         values = np.concatenate([it[row] for episode in episodes for it in episode])
         ends = values.min(), values.max()
         charts = [markup.lines([it[row] for it in episode], n, ends) for episode, n in zip(episodes, steps)]
-        rows.append([name, span(list(ends)), *charts])
+        rows.append([name, tag("div", *(tag("div", it) for it in _labels(*ends)[::-1]), class_="scale"), *charts])
     heads = [
         tag(
             "div",
@@ -120,7 +121,7 @@ def _traces(trials: Trials, returns: list[float]) -> Iterator[Html]:
     beside = [", and the ", tag("b", "baseline", class_="baseline"), " on the same seed"] if trials.baseline else []
     note = f". At most {_MOST_TRACES} actions are shown, and as many of the observations that they depend on most."
     yield tag("p", "The ", tag("b", "policy", class_="policy"), *beside, note)
-    yield table(["signal", "range", *heads], rows)
+    yield table(["", "", *heads], rows, "traces")
 
 
 def _robustness(trials: Trials, results: Results) -> Iterator[Html]:
@@ -149,7 +150,8 @@ def _dependence(trials: Trials) -> Iterator[Html]:
     yield tag(
         "p",
         "How far the greedy action moves when one observation is taken from another step. 100% is as far as the "
-        "actions of two random steps lie apart. Observations that move together can add up to more.",
+        "actions of two random steps lie apart. Where observations move together, the mixture is a state that was "
+        "never seen, and the figure can be higher.",
         " The memory is held fixed, so influence through it is not counted." * bool(trials.policy._recurrent_size),
         f" These are the first {_MOST_BARS} of {len(shares)}." * (len(shares) > _MOST_BARS),
     )
@@ -180,7 +182,8 @@ def _facts(policy: Policy, more: dict[str, object]) -> Iterator[Html]:
 
 
 def _scores(conditions: dict[str, Results]) -> Html:
-    every = [x for results in conditions.values() for it in _both(results).values() for x in it["returns"]]
+    scored = [it for results in conditions.values() for it in _both(results).values()]
+    every = [x for it in scored for x in it["returns"] + (it["interval"] or [])]
     ends = min(every), max(every)
     rows = [
         [
@@ -194,7 +197,7 @@ def _scores(conditions: dict[str, Results]) -> Html:
         for condition, results in conditions.items()
         for kind, it in _both(results).items()
     ]
-    return table(["", "", "mean", "95% interval", "worst 5%", markup.axis(*map(_number, ends))], rows, "scores")
+    return table(["", "", "mean", "95% interval", "worst 5%", markup.axis(*_labels(*ends))], rows, "scores")
 
 
 def _both(results: Results) -> dict[str, Results]:
@@ -206,6 +209,13 @@ def _ranked(trials: Trials) -> list[tuple[int, str]]:
     named = list(enumerate(raw.names(trials.policy._task.observations.space, "obs"))) if trials.by_feature else []
     shares = trials.dependence
     return named if shares is None else sorted(named, key=lambda it: -shares[it[0]])
+
+
+def _labels(low: float, high: float) -> list[str]:
+    """Rounded to three figures of the gap between them."""
+    if low == high:
+        return [_number(low)] * 2
+    return [f"{round(float(it), 2 - math.floor(math.log10(high - low))) or 0:,.12g}" for it in (low, high)]
 
 
 def _number(value: float) -> str:

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Trials:
         self, policy: Policy, seeds: range, sample: bool | None, baseline: str | None, vary: Settings, reports: bool
     ) -> None:
         self.policy, self.seeds, self.sample, self.baseline = policy, seeds, sample, baseline
-        self._controller = import_callable(baseline, "--baseline") if baseline else None
+        self._controller: Callable | None = import_callable(baseline, "--baseline") if baseline else None
         self._twins = [(name, it, policy._on_another_env(None, {name: it})) for name in vary for it in vary[name]]
         for *_, twin in self._twins:  # A misspelt argument is refused before any episode is played.
             probe.close_env(twin.make_env())
@@ -121,7 +122,7 @@ def _noisy(act: Act, stds: np.ndarray | None, seed: int) -> Act:
 
 def _controlled_by(controller: Callable, task: Task) -> Act:
     """For one episode. A class gives each row a new instance, so that an integrator starts from zero."""
-    controllers: dict[int, Callable] = {}
+    controllers: dict[int, Any] = {}
 
     def action_for(row: int, observation: object) -> np.ndarray:
         try:
