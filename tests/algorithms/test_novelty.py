@@ -51,9 +51,16 @@ def test_cells_do_not_depend_on_the_observations_units():
     np.testing.assert_equal(novelty.cells(seen * units + 1000, 1 / units, np.random.default_rng(1)), plain)
 
 
-def test_the_weight_fades_and_a_task_that_has_paid_nothing_has_no_say():
-    assert [novelty.weight(10, progress, [0, 1]) for progress in (0, 0.2, 1)] == pytest.approx([10, 1, 1e-4])
-    assert novelty.weight(10, 1, [-1, -1]) == pytest.approx(1)
+@pytest.mark.parametrize(
+    ("rewards", "ends", "last"),
+    [([0, 1], False, 1e-4), ([-1, -1], True, 1e-4), ([-1, -1], False, 1), ([0, 0], True, 1)],
+)
+def test_the_weight_fades_more_slowly_where_the_rewards_teach_nothing(rewards, ends, last):
+    rollout = types.SimpleNamespace(rewards=np.array(rewards), terminated=np.array([False, ends]))
+    assert [novelty.weight(10, progress, rollout) for progress in (0, 1)] == pytest.approx([10, last])
+
+
+def test_a_task_that_has_paid_nothing_has_no_say():
     own, weighted = np.float32([1, 1]), np.float32([0.75, -0.75])
     np.testing.assert_allclose(novelty.mixed(own, weighted, 1.0), [1.4, 0.2], rtol=1e-6)
     np.testing.assert_allclose(novelty.mixed(own, weighted, 1e-25), [1, -1], rtol=1e-6)

@@ -55,6 +55,7 @@ def chosen(env, **flags):
     [
         ("Pendulum-v1", {}, (0, False, None)),
         ("CartPole-v1", {}, (0, False, None)),
+        (toys.Match, {}, (0, False, None)),
         ("MountainCar-v0", {}, (1, False, None)),
         ("MountainCarContinuous-v0", {}, (10, False, None)),
         (DeepSea, {}, (10, False, None)),

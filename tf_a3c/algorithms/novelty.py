@@ -15,12 +15,14 @@ AXES = 3  # Of a grid: random directions among the observations.
 DISCOUNT, LAMBDA, SWEEPS = 0.95, 0.5, 10
 
 
-def weight(first: float, progress: float, rewards: np.ndarray) -> float:
+def weight(first: float, progress: float, rollout: Rollout) -> float:
     """A tenth as much after each fifth of the budget, so that a run ends on the task's rewards alone.
 
-    A rollout whose steps all paid the same has little else to learn from, so there it fades five times as slowly.
+    It fades five times as slowly in a rollout that has nothing else to teach: its steps all paid the same, and no
+    termination put an end to a cost or a gain.
     """
-    return first * 0.1 ** (progress * (5 if np.ptp(rewards) else 1))
+    teaches = np.ptp(rollout.rewards) or rollout.rewards[rollout.terminated].any()
+    return first * 0.1 ** (progress * (5 if teaches else 1))
 
 
 def mixed(own: Tensor, weighted: Tensor, return_std: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ def step(worker: Worker[Flags, Sequences]) -> None:
     flags, shape = worker.flags, minibatches(worker.flags)
     if flags.novelty:
         found = novelty.advantages(rollout, snapshot.observation_scaling[1], worker.rng)
-        rollout = rollout._replace(novelty=novelty.weight(flags.novelty, snapshot.progress, rollout.rewards) * found)
+        rollout = rollout._replace(novelty=novelty.weight(flags.novelty, snapshot.progress, rollout) * found)
     epochs = [worker.rng.permutation(flags.sequences)[: math.prod(shape) // flags.epochs] for _ in range(flags.epochs)]
     updated = worker.update(rollout, np.reshape(epochs, shape))  # For each pass `prepare`, then `gradient` for each row
     actor_critic.limit_kl(worker, snapshot, updated, rollout)

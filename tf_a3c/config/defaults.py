@@ -41,7 +41,7 @@ class TaskTraits:
     worth_a_process: bool = False  # It is movable, and a step takes long enough to repay the messages.
     # Only --algo=auto takes the steps to find these out.
     sparse: bool = False  # The rewards of random steps do not tell better states from worse.
-    idling_pays: bool = False  # They are also costs that some steps avoid, which a learner would settle for.
+    idling_pays: bool = False  # They are only costs that some steps avoid, which a learner would settle for.
     fails_fast: bool = False  # Steps cost something, and random ones soon end an episode with a penalty.
     needs_memory: bool = False  # An episode's past tells what its observation does not.
 

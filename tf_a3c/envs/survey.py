@@ -11,6 +11,7 @@ from tf_a3c.envs.walks import Seen
 FEWEST_STEPS, MOST_STEPS = 500, 4000
 _MEMORY_GAIN = 0.04  # The share of an outcome's variance that only the past explains.
 _LEVELS = 8  # Rewards with more values than this grade the steps.
+_ALIKE = 0.75  # Sparse rewards are the same in at least this share of the steps.
 _WIDEST, _HIDDEN, _LAGS = 24, 200, range(1, 17)
 _FEWEST_EPISODES = 60
 _BRIEF = 20  # Steps of an episode.
@@ -44,21 +45,22 @@ def traits(walk: Walk) -> dict[str, bool]:
     """As fields of TaskTraits."""
     usual = _usual(walk.rewards)
     rewards, last = walk.rewards[usual], walk.rewards[walk.ended]
+    counts = np.unique(rewards, return_counts=True)[1]
+    ungraded = len(counts) <= _LEVELS or _follow_from_effort(rewards, walk.actions[usual])
+    idling_pays = ungraded and bool(0.05 * rewards.mean() < rewards.max() <= 0)
+    frequent = 1 < len(counts) <= _LEVELS and counts.max() < _ALIKE * len(rewards)
     survival = rewards.min() == rewards.max() > 0  # The episodes' lengths then grade the actions.
-    sparse = _ungraded(rewards, walk.actions[usual]) and not survival
     brief = len(last) * _BRIEF > len(walk.rewards) > len(last)
     return {
-        "sparse": sparse,
-        "idling_pays": sparse and bool(0.05 * rewards.mean() < rewards.max() <= 0),
+        "sparse": ungraded and not (frequent or survival),
+        "idling_pays": idling_pays,
         "fails_fast": brief and bool(np.median(last) < 2 * (cost := walk.rewards[~walk.ended].mean()) and cost < 0),
         "needs_memory": memory_gain(walk) > _MEMORY_GAIN,
     }
 
 
-def _ungraded(rewards: np.ndarray, actions: np.ndarray) -> bool:
-    """Whether the rewards take few values, or follow from the action's size alone."""
-    if len(np.unique(rewards)) <= _LEVELS:
-        return True
+def _follow_from_effort(rewards: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether the action's size alone explains the rewards."""
     errors = _errors(np.hstack([actions**2, np.abs(actions)]), _standardised(rewards[:, None]))
     return bool(np.square(errors).sum() < 1e-3 * len(errors))
 
