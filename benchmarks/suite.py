@@ -57,6 +57,14 @@ _HARD = {
     "motor": "--env=gym_electric_motor:Cont-CC-PermExDc-v0 --max_episode_steps=200 --max_steps=3e5",
     **{name: f"--env={_ENVIRONMENTS[name]}" for name in _DENSE},
 }
+_ABLATED = {
+    "double_pendulum": "--env=InvertedDoublePendulum-v5 --max_steps=2e5",
+    "frozen_lake": "--env=FrozenLake8x8-v1 --max_steps=3e5",
+}
+_ABLATIONS = {
+    "none": "", "muon": "--optimizer=adam", "rare_events": "--normalize_advantages --max_grad_norm=1",
+    "kl_bound": "--max_kl=0", "pop_art": "--nonormalize_returns", "growth": "--initial_gamma=0.96 --fit_lambda",
+}  # fmt: skip
 TASKS = {
     **{f"a3c/{name}": f"--env={env}" for name, env in _ENVIRONMENTS.items()},
     **{f"sac/{name}": f"--algo=sac --env={_ENVIRONMENTS[name]}" for name in ("hopper", "half_cheetah", "walker2d")},
@@ -71,7 +79,12 @@ TASKS = {
     "slow/cartpole": "--algo=auto --step_cost=slow --env=CartPole-v1 --max_steps=8000",
     "slow/lunar_lander": "--algo=auto --step_cost=slow --env=LunarLander-v3 --max_steps=6e4",
     "a3c/double_pendulum": "--env=InvertedDoublePendulum-v5 --max_steps=2e5",
-    "a3c/frozen_lake": "--env=FrozenLake8x8-v1",
+    "a3c/pendulum": "--env=Pendulum-v1 --workers=8",
+    **{
+        f"ablation/{task}_{name}": f"{flags} --runtime=threads {change}"
+        for task, flags in _ABLATED.items()
+        for name, change in _ABLATIONS.items()
+    },
 }
 
 

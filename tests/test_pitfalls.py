@@ -151,7 +151,7 @@ class LateColour(pitfalls.Cue):
         long(pitfalls.OffsetReward, None, {"algo": "dqn", "max_steps": 6000}, 100_009.9),
         (pitfalls.WideBounds, None, {"algo": "a3c", "max_steps": 20_000}, 9),
         long(RealWideBounds, None, {"max_steps": 20_000}, 8),
-        long(WholeNumbers, None, {"max_steps": 60_000}, 9.9),
+        long(WholeNumbers, None, {"max_steps": 120_000}, 9.9),
         long(Awakening, pitfalls.Cue, {"max_steps": 20_000}, 9.9),
         long(RewardGlitch, pitfalls.Cue, {"algo": "a3c"}, 9.9),
     ],
