@@ -94,12 +94,12 @@ def measure(flags: str, seed: str, run_dir: Path) -> None:
         raise SystemExit(status)
     results = tf_a3c.evaluate(tf_a3c.load_policy(run_dir, trust=True), episodes=EPISODES)
     last = tf_a3c.load_policy(run_dir, latest=True, trust=True)
-    results["last"] = tf_a3c.evaluate(last, episodes=EPISODES, sample=False)["mean_return"]
+    greedy = tf_a3c.evaluate(last, episodes=EPISODES, sample=False)["mean_return"]
     summary, table = read_summary(run_dir), read_table(run_dir / "episodes.csv")
     bins = (table["steps"] * _POINTS // (table["steps"].max() + 1)).astype(int)
     curve = [[table[name][bins == at].mean().round(2) for at in np.unique(bins)] for name in ("steps", "return")]
     counts = {name: summary[name] for name in ("steps", "steps_per_second")}
-    (run_dir / "last.json").write_text(json.dumps({**results, **counts, "curve": curve}))
+    (run_dir / "last.json").write_text(json.dumps({**results, **counts, "last": greedy, "curve": curve}))
 
 
 def draw(runs: dict[str, list[dict[str, Any]]], path: Path) -> None:
