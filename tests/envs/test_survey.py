@@ -69,6 +69,11 @@ def test_auto_adds_what_the_task_needs_and_no_more(env, flags, expected):
     assert chosen(env, **flags) == expected
 
 
+@pytest.mark.parametrize(("env", "gamma"), [("Pendulum-v1", 0.999), ("CartPole-v1", 0.995)])
+def test_the_horizon_is_long_only_where_no_episode_terminates(env, gamma):
+    assert plan(env, algo="auto", step_cost="fast", max_episode_steps=1000).config.gamma == gamma
+
+
 def test_flags_that_are_given_win():
     assert chosen(Cue, lstm=False, novelty=0) == (0, False, None)
     assert chosen(Fuse, gamma=0.9) == (0, False, None)

@@ -162,7 +162,8 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     if traits.images:
         values.update(t_max=128, epochs=3, batch_size=256, refresh_advantages=False)
         return values | {"clip_range": 0.1, "max_grad_norm": 0.5}
-    values |= actor_critic.horizon(traits, 1000) | {
+    # Where an episode can end in a fall, the longer horizon would make standing still the first thing to learn.
+    values |= actor_critic.horizon(traits, 1000 if traits.endless else 200) | {
         "t_max": 256, "batch_size": 128, "actor_lr": 5e-4, "critic_lr": 1e-3, "optimizer_decay": 0.999,
         "optimizer_epsilon": 1e-5, "normalize_critic": True, "initial_std": 0.6, "std_speed": 1.0,
         "entropy_beta": 0.002 if traits.continuous else 0.01, "stagger": not traits.grouped,
@@ -170,8 +171,7 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     if traits.pictures and traits.features <= LARGEST_GRID:
         values |= {"epochs": 4, "batch_size": 256} | ({} if flags.init_from else {"network": "dense"})
     if traits.slow and not traits.continuous:  # Dear steps are worth a dearer optimizer, and more rollouts.
-        values |= actor_critic.horizon(traits, 200) | {"workers": 4, "t_max": 64, "optimizer": "muon"}
-        values.update(actor_lr=1e-3, critic_lr=2e-3)
+        values.update(workers=4, t_max=64, optimizer="muon", actor_lr=1e-3, critic_lr=2e-3)
     if traits.unbatched:
         values.update(batch_size=64)
     return values | ({"hidden_sizes": (64,)} if flags.lstm else {})

@@ -43,6 +43,7 @@ class TaskTraits:
     sparse: bool = False  # The rewards of random steps do not tell better states from worse.
     idling_pays: bool = False  # They are only costs that some steps avoid, which a learner would settle for.
     fails_fast: bool = False  # Steps cost something, and random ones soon end an episode with a penalty.
+    endless: bool = False  # No random step terminated an episode.
     needs_memory: bool = False  # An episode's past tells what its observation does not.
 
     @property

@@ -26,6 +26,7 @@ class Walk(NamedTuple):
     next_observations: np.ndarray  # [N, F]
     ages: np.ndarray  # [N], the steps before this one in its episode
     ended: np.ndarray  # [N]
+    terminated: np.ndarray  # [N]
 
     @classmethod
     def of(cls, seen: Iterable[Seen], task: Task) -> "Walk":
@@ -36,7 +37,7 @@ class Walk(NamedTuple):
         for it in seen:
             after = it.encoded.ravel() @ mixing
             if it.action is not None:
-                rows.append((before, it.action, it.reward, after, age, it.ended))
+                rows.append((before, it.action, it.reward, after, age, it.ended, it.terminated))
             before, age = after, 0 if it.action is None else age + 1
         return cls(*map(np.array, zip(*rows)))
 
@@ -55,6 +56,7 @@ def traits(walk: Walk) -> dict[str, bool]:
         "sparse": ungraded and not (frequent or survival),
         "idling_pays": idling_pays,
         "fails_fast": brief and bool(np.median(last) < 2 * (cost := walk.rewards[~walk.ended].mean()) and cost < 0),
+        "endless": not walk.terminated.any(),
         "needs_memory": memory_gain(walk) > _MEMORY_GAIN,
     }
 
