@@ -86,8 +86,6 @@ def horizon(traits: TaskTraits, longest: int) -> dict[str, object]:
 def limit_kl(worker: Worker, acted: Snapshot, updated: Snapshot, rollout: Rollout) -> None:
     """--max_kl. A KL goes by the square of the step, so that is how its limit anneals."""
     if limit := worker.flags.max_kl:
-        if worker.flags.take_turns and worker.flags.runtime == "processes":  # Steps as long as on threads.
-            limit *= max(1, (updated.version - acted.version) / 2) ** 2
         worker.limit_kl(acted, updated, rollout, limit * (1 - worker.flags.anneal_lr * updated.progress) ** 2)
 
 
