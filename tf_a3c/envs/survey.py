@@ -78,9 +78,7 @@ def memory_gain(walk: Walk) -> float:
     present = np.hstack([seen, _standardised(walk.actions)])
     hidden = present @ rng.standard_normal((present.shape[1], _HIDDEN)) / present.shape[1] ** 0.5
     present = np.hstack([_by_action(seen, walk), np.maximum(hidden + rng.standard_normal(_HIDDEN), 0)])
-    outcomes = [(~walk.ended, change), (np.ones_like(walk.ended), rewards)]
-    if walk.ended.sum() >= _FEWEST_EPISODES:
-        outcomes.append((walk.ended, walk.rewards[:, None]))
+    outcomes = [(~walk.ended, change), (np.ones_like(walk.ended), rewards), (walk.ended, walk.rewards[:, None])]
     gain = 0.0
     for rows, outcome in outcomes:
         if rows.sum() >= _FEWEST_EPISODES and (outcome := _standardised(outcome[rows])).size:
@@ -104,8 +102,10 @@ def _pasts(seen: np.ndarray, walk: Walk) -> Iterator[np.ndarray]:
 
 def _by_action(features: np.ndarray, walk: Walk) -> np.ndarray:
     """Also their products with the action, if that leaves enough steps for each: the past may tell which is right."""
+    if features.shape[1] * walk.actions.shape[1] > _HIDDEN:
+        return np.hstack([features, walk.actions])
     products = (features[:, :, None] * walk.actions[:, None]).reshape(len(features), -1)
-    return np.hstack([features, walk.actions, products[:, : products.shape[1] * (products.shape[1] <= _HIDDEN)]])
+    return np.hstack([features, walk.actions, products])
 
 
 def _errors(features: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
