@@ -1,35 +1,57 @@
-"""The time of one `act` of a loaded Atari policy, and of its first, which includes loading.
+"""A loaded Atari policy's `act` beside acting in training, and the rate of `play` beside the emulator's.
 
 python -m benchmarks.acting
-ONEDNN_MAX_CPU_ISA=AVX2 OPENBLAS_CORETYPE=Haswell python -m benchmarks.acting   # as on a CPU without AVX-512
 """
 
+import functools
 import time
+from collections.abc import Callable
 
 import numpy as np
 
-from tf_a3c import load_policy
-from tf_a3c.envs import spaces
+import tf_a3c
+from benchmarks import lone_worker
+from benchmarks.measuring import busy_cores, side_by_side
+from tf_a3c.algorithms.registry import options_for
+from tf_a3c.config.command_line import parse_keywords
 
-CALLS, BATCH = 300, 64
+CALLS = 1000
+PLAYERS = {"pong": "pong_fast", "pong_ppo": "atari_fast"}  # With the presets that trained them.
+
+
+def calls_a_second(call: Callable[[], object], seed: int) -> float:
+    started = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    return CALLS / (time.perf_counter() - started)
+
+
+def playing_rate(policy: tf_a3c.Policy, seed: int) -> float:
+    """Of the loop of `play`. Making the emulator is on the clock too."""
+    started = time.perf_counter()
+    return sum(tf_a3c.evaluate(policy, episodes=2, seed=seed)["lengths"]) / (time.perf_counter() - started)
+
+
+def emulator_rate(policy: tf_a3c.Policy, seed: int) -> float:
+    with policy.make_env() as env:
+        env.reset(seed=seed)
+        return calls_a_second(lambda: any(env.step(0)[2:4]) and env.reset(), seed)
 
 
 def main() -> None:
-    for name in ("pong", "breakout"):
-        started = time.perf_counter()
-        policy = load_policy(f"pretrained/{name}")
-        loading = time.perf_counter() - started
-        shape = spaces.from_json(policy.description["observation_space"]).shape or ()
-        frames = np.random.default_rng(0).integers(256, size=(BATCH, *shape), dtype=np.uint8)
-        figures = []
-        for label, act, seen in (("act", policy.act, frames[0]), (f"act_batch of {BATCH}", policy.act_batch, frames)):
-            seconds = []
-            for _ in range(CALLS):
-                started = time.perf_counter()
-                act(seen)
-                seconds.append(time.perf_counter() - started)
-            figures.append(f"{label} {1e3 * np.median(seconds):.2f} ms (mean {1e3 * np.mean(seconds):.2f})")
-        print(f"{name} {shape}: loading {loading:.2f} s, {', '.join(figures)}")
+    policies = {name: tf_a3c.load_policy(f"pretrained/{name}") for name in PLAYERS}
+    playing, emulator = (functools.partial(rate, policies["pong"]) for rate in (playing_rate, emulator_rate))
+    side_by_side("Steps of Pong", {"play": playing, "the emulator": emulator, "play, busy": busy_cores()(playing)})
+    for name, policy in policies.items():
+        with policy.make_env() as env:
+            frames = env.reset(seed=0)[0]
+        worker, server = lone_worker.build(parse_keywords({"preset": PLAYERS[name]}, options_for))
+        worker.behaviour.sync(server.pull())
+        acts = {
+            "loaded": functools.partial(policy.act, frames),
+            "in training": functools.partial(worker.behaviour.act, frames[None], None, np.zeros((1, 0), np.float32)),
+        }
+        side_by_side(f"Acts, {name}", {way: functools.partial(calls_a_second, act) for way, act in acts.items()})
 
 
 if __name__ == "__main__":

@@ -9,12 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+SEEDS = range(3)
+Rate = Callable[[int], float]  # Of a seed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +103,14 @@ def busy_cores() -> Iterator[None]:
         for spinner in spinners:
             spinner.kill()
             spinner.wait()
+
+
+def side_by_side(title: str, contenders: dict[str, Rate]) -> None:
+    """They alternate, so that a change in the machine's speed falls on all alike."""
+    rates = list(zip(*([rate(seed) for rate in contenders.values()] for seed in SEEDS)))
+    header(title, "a second", "the first ÷ this")
+    for name, values in zip(contenders, rates):
+        row(name, spread(values, 0), f"{statistics.median(rates[0]) / statistics.median(values):.2f}")
 
 
 def spread(values: Iterable[float], digits: int = 1) -> str:

@@ -2,7 +2,7 @@
 
 python -m benchmarks.rates [--peers=PYTHON] [PART ...]
 
-The parts are ppo, grids, sac, small_sac, dqn, ddpg, a3c, start, cores, pong and busy.
+The parts are ppo, grids, sac, small_sac, dqn, ddpg, a3c, start, cores and pong.
 """
 
 import argparse
@@ -10,14 +10,25 @@ import functools
 import json
 import statistics
 import time
-from collections.abc import Callable
 
 import gymnasium as gym
 
-from benchmarks.measuring import busy_cores, header, one_core, ours, peer, reported, row, run_python, spread
+from benchmarks.measuring import (
+    SEEDS,
+    Rate,
+    header,
+    one_core,
+    ours,
+    peer,
+    reported,
+    row,
+    run_python,
+    side_by_side,
+    spread,
+)  # fmt: skip
+from tf_a3c.models.backend import has_fast_bfloat16
 
-SEEDS = range(3)
-SECONDS = 10
+SECONDS = 6
 WARMUP = 100  # The peers' steps before their first update from replay.
 PAPERS_SAC = (
     "--algo=sac --activation=relu --nonormalize_critic --actor_share=1 --always_pessimistic --updates_per_step=1 "
@@ -25,15 +36,6 @@ PAPERS_SAC = (
 )
 MAIN_JOB = "--env=Pendulum-v1 --workers=8"
 WIDE = "--hidden_sizes=256,256 --batch_size=256"
-Rate = Callable[[int], float]  # Of a seed.
-
-
-def side_by_side(title: str, contenders: dict[str, Rate]) -> None:
-    """They alternate, so that a change in the machine's speed falls on all alike."""
-    rates = list(zip(*([rate(seed) for rate in contenders.values()] for seed in SEEDS)))
-    header(title, "a second", "the first ÷ this")
-    for name, values in zip(contenders, rates):
-        row(name, spread(values, 0), f"{statistics.median(rates[0]) / statistics.median(values):.2f}")
 
 
 def our_rate(flags: str, seed: int, of: str = "steps") -> float:
@@ -149,23 +151,15 @@ def cores(python: str | None) -> None:
 def pong(python: str | None) -> None:
     env = "--env=PongNoFrameskip-v4"
     same = f"{env} --network=nature --envs_per_worker=16 --t_max=5 --workers=2"
-    mine = {kind: functools.partial(our_rate, f"{same} --{kind}") for kind in ("nobfloat16", "bfloat16")}
-    theirs = at_its_best(python, f"--algo=A2C {env} --zoo --envs=16")
-    side_by_side("Steps, Pong", {"a3c, float32": mine["nobfloat16"], "SB3": theirs, "a3c, bfloat16": mine["bfloat16"]})
-
-
-def busy(python: str | None) -> None:
-    """Each path alone, and beside another job that never waits on each core."""
-    for flags in (
-        MAIN_JOB, "--algo=ppo --env=Hopper-v5", "--algo=sac --env=Hopper-v5 --warmup_steps=100",
-        "--algo=ppo --env=benchmarks.tasks:minatar_breakout", "--preset=pong_fast",
-    ):  # fmt: skip
-        rate = functools.partial(our_rate, flags)
-        side_by_side(f"Steps, `{flags}`", {"busy": busy_cores()(rate), "alone": rate})
+    contenders: dict[str, Rate] = {"a3c": functools.partial(our_rate, same)}
+    contenders["SB3"] = at_its_best(python, f"--algo=A2C {env} --zoo --envs=16")
+    if has_fast_bfloat16():
+        contenders["a3c, bfloat16"] = functools.partial(our_rate, f"{same} --bfloat16")
+    side_by_side("Steps, Pong", contenders)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ppo, grids, sac, small_sac, dqn, ddpg, a3c, start, cores, pong, busy)}
+    parts = {part.__name__: part for part in (ppo, grids, sac, small_sac, dqn, ddpg, a3c, start, cores, pong)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has sbx-rl, rltools[mkl], and the environments")
     parser.add_argument("parts", nargs="*", default=list(parts))

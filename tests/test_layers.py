@@ -72,6 +72,8 @@ assert [command.main(["--help"]) for command in (main, play, plot, check, export
 assert [main.main([flag]) for flag in ("--gama=1", "--env=Pendulum-v0", "--workers=0")] == [2] * 3
 assert main.main(["--env=CartPole-v1", "--initial_std=1"]) == 2
 assert play.main(["--run_dir={pendulum_run.run_dir}", "--episodes=1"]) == 0
+with (pong := tf_a3c.load_policy("pretrained/pong")).make_env() as env:
+    assert pong.act(env.reset(seed=0)[0]) in env.action_space
 assert "tensorflow" not in sys.modules and "keras" not in sys.modules and "seed" not in absl.flags.FLAGS
 """
     result = python("-c", script, cwd=tmp_path)

@@ -87,23 +87,29 @@ def test_its_flags_work_in_help_flag_files_and_sweeps(tmp_path, capsys):
     assert "at most 5" in capsys.readouterr().err
 
 
-def test_one_compiled_call_equals_its_updates_one_by_one(train):
+@pytest.mark.parametrize(("updates", "allowed", "abreast"), [(3, 1, 1), (4, 2, 2), (3, 2, 1)])
+def test_one_compiled_call_equals_its_updates_one_by_one(train, monkeypatch, updates, allowed, abreast):
+    monkeypatch.setattr(ddpg.DDPG.flags, "updates_abreast", allowed)
+    rows = np.random.default_rng(0).integers(16, size=(updates, 16))
+
     def one_by_one(worker):
         worker.replay.add(worker.collect(worker.pull()))
-        snapshot, batch = worker.pull(newest=True), worker.replay.sample(0)[1]
-        for _ in range(3):
-            snapshot = worker.push(worker.gradient(snapshot, batch))
+        batch = worker.replay.sample(0)[1]
+        for together in rows.reshape(-1, abreast, 16):
+            snapshot = worker.pull(newest=True)
+            for chosen in together:
+                worker.push(worker.gradient(snapshot, type(batch)(*(x[chosen] if x.size else x for x in batch))))
 
     def at_once(worker):
         worker.replay.add(worker.collect(worker.pull()))
-        worker.update(worker.replay.sample(0)[1], np.tile(np.arange(16), (3, 1)))
+        worker.update(worker.replay.sample(0)[1], rows)
 
     plain = dataclasses.replace(ddpg.DDPG, step=one_by_one, batch_spec=transitions_spec, target=lambda _: Polyak(0.3))
-    fused = dataclasses.replace(plain, step=at_once, minibatches=lambda flags: (3, 16))
+    fused = dataclasses.replace(plain, step=at_once, minibatches=lambda flags: rows.shape)
     flags = {"workers": 1, "deterministic": True, "max_steps": 88, "t_max": 8, "batch_size": 16, "hidden_sizes": 8}
     flags |= {"normalize_observations": False, "normalize_returns": False, "anneal_lr": False}
     first, second = (train(toys.Drift, algo=algorithm, **flags) for algorithm in (plain, fused))
-    assert first.summary["updates"] == second.summary["updates"] == 30
+    assert first.summary["updates"] == second.summary["updates"] == 10 * updates
     np.testing.assert_allclose(last_weights(second.run_dir), last_weights(first.run_dir), atol=1e-5)
     np.testing.assert_allclose(*(last_state(run.run_dir)["store"]["target"][0] for run in (first, second)), atol=1e-5)
 

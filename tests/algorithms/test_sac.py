@@ -1,6 +1,7 @@
 """SAC on tiny environments whose true answers are known."""
 
 import functools
+import os
 import threading
 
 import numpy as np
@@ -62,8 +63,10 @@ def test_flags_of_the_last_release_keep_the_minimum(tmp_path):
 
 
 @pytest.mark.xla
-def test_a_time_limit_bootstraps_from_the_true_last_observation(learn):
+@pytest.mark.parametrize("abreast", [1, 2])
+def test_a_time_limit_bootstraps_from_the_true_last_observation(learn, monkeypatch, abreast):
     """No action is better than another, so α falls to nothing and the soft values are the plain ones."""
+    monkeypatch.setattr(sac.Flags, "updates_abreast", abreast)
     critic = load_keras(learn(TwoStatesSteered, gamma=0.9, max_steps=3000, **QUICK).run_dir, "critic")
     states = np.float32([[1], [0]])
     np.testing.assert_allclose(critic([states, 3 + 0 * states]), [[10], [0]], atol=0.4)
@@ -147,7 +150,17 @@ def test_only_a_long_run_of_narrow_networks_makes_the_most_updates_a_call():
         return plan(toys.Drift, algo="sac", **{"step_cost": "fast", "hidden_sizes": 64} | flags).config.updates_a_call
 
     assert updates() == 64
-    assert updates(max_steps=2000) == updates(step_cost="slow") == updates(hidden_sizes=128) == 8
+    assert updates(max_steps=2000) == updates(step_cost="slow") == updates(hidden_sizes=128) == updates(t_max=4) == 8
+
+
+@pytest.mark.parametrize(
+    ("cores", "flags", "abreast"),
+    [(2, {}, 2), (8, {}, 2), (1, {}, 1), (2, {"workers": 2}, 1), (2, {"deterministic": True}, 1),
+     (2, {"hidden_sizes": 64}, 1), (2, {"algo": "ppo", "workers": 1}, 1)],
+)  # fmt: skip
+def test_two_updates_go_abreast_only_where_a_core_is_spare(monkeypatch, cores, flags, abreast):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    assert plan(toys.Drift, **{"algo": "sac", "step_cost": "fast"} | flags).config.updates_abreast == abreast
 
 
 def test_the_papers_critics_have_no_layer_normalisation():

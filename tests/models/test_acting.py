@@ -15,6 +15,7 @@ from tf_a3c.models import choosing
 from tf_a3c.models.acting import Actor, ActorFactory
 from tf_a3c.models.backend import Compiled, has_gpu, specs_like
 from tf_a3c.models.local_networks import LocalNetworks
+from tf_a3c.models.numpy_actor import NumpyActor
 from tf_a3c.saving import exports
 
 SMALL = {"hidden_sizes": "8,6", "t_max": 7, "envs_per_worker": 3}
@@ -27,6 +28,7 @@ CASES = {
     "noisy lstm": (toys.Drift, {"noisy": True, "noise_kind": "factorised", **LSTM}),
     "own": (toys.Drift, {"network": toys.narrow_network}),
     "pictures": (toys.Pictures, {"network": "small", "frame_size": 24, "max_episode_steps": 4, **LSTM}),
+    "slim": (toys.Pictures, {"network": "slim", "frame_size": 45, "grayscale": True, "max_episode_steps": 4}),
 }
 
 
@@ -106,6 +108,17 @@ def test_exports_act_as_the_trainer_does(case, tmp_path):
         else:
             np.testing.assert_allclose(exported[0], expected if task.actions.continuous_dims else outputs[0], atol=1e-5)
         observation = env.step(expected)[0]
+
+
+def test_a_loaded_policy_gives_the_same_outputs_in_numpy_and_in_keras(case, tmp_path):
+    the_plan, networks, snapshot, (_, rollout) = case
+    exports.write(tmp_path, networks, snapshot, the_plan.settings, None)
+    loaded, arguments = load_policy(tmp_path / "actor.h5"), (rollout.observations[0], rollout.recurrent_state)
+    assert isinstance(loaded._forward, NumpyActor)
+    before = loaded._forward(*arguments)
+    assert loaded.actor and not isinstance(loaded._forward, NumpyActor)
+    for ours, theirs in zip(before, loaded._forward(*arguments), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
 def test_a_network_must_give_one_vector():

@@ -53,6 +53,11 @@ def test_frames(network, shape):
     assert unseen(for_frames(network, shape)) == 0 < unseen(for_frames(network, shape, preprocessing=2))
 
 
+@pytest.mark.parametrize("network", trunks.CONVOLUTIONS)
+def test_the_bfloat16_twin_gives_features_in_float32(network):
+    assert trunks.in_bfloat16(for_frames(network, (2, 64, 64))).outputs[0].dtype == "float32"
+
+
 def test_preprocessing_2_keeps_the_layout_of_stored_weights():
     assert shapes(for_picture((15, 15, 1), 2))[::2] == [(4, 4, 1, 16), (3, 3, 16, 32), (4 * 4 * 32, 128)]
     assert shapes(for_picture((15, 15, 1)))[4] == (5 * 5 * 32, 128)

@@ -37,7 +37,7 @@ SMALLEST_SPREAD = 0.01  # In units of the returns' σ.
 STEEPNESS = 10.0
 CLONING = 2.5  # With --cloning_weight=1, the actor then strays from the log's policy by under half of its noise.
 UPDATES_A_CALL, MOST_UPDATES_A_CALL = 8, 64
-NARROW = 64  # Units a layer, up to which a call costs as much as several updates.
+NARROW = 64  # Units a layer, up to which an update costs less than a call, or than sharing it between cores.
 _SLOW = Needs("slow steps without --deterministic", lambda flags, traits: flags.learns_while_waiting)
 
 
@@ -76,12 +76,17 @@ class Flags(CloningFlags, SequenceFlags, PolyakFlags, CriticFlags):
         return self.step_cost == "slow" and not self.on_one_thread
 
     @property
+    def narrow(self) -> bool:
+        return self.network == "mlp" and not self.lstm and max(self.hidden_sizes, default=0) <= NARROW
+
+    @property
+    def learns_abreast(self) -> bool:
+        """Every other gradient is then one update old, which is little beside the ten that momentum averages."""
+        return not self.narrow
+
+    @property
     def updates_a_call(self) -> int:
         """All that a rollout makes due, within bounds: a call has its cost, and its batches take memory."""
-        cheap = self.network == "mlp" and not self.lstm and max(self.hidden_sizes, default=0) <= NARROW
-        brief = 0 < (self.max_steps or 0) < 10_000  # The updates that its end leaves undone would matter.
-        if cheap and self.step_cost == "fast" and not (brief or self.on_one_thread):
-            return MOST_UPDATES_A_CALL
         due = int(self.t_max * self.envs_per_worker * (self.updates_per_step or 1.0))
         return min(max(due, UPDATES_A_CALL), MOST_UPDATES_A_CALL)
 
@@ -243,6 +248,9 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
         return values | {"hidden_sizes": (256,)}
     if not flags.lstm:  # It has depth enough, and its updates are dear.
         values.update(hidden_sizes=(128, 128, 128), activation="elu", n_step=1, tau=0.03)
+    brief = 0 < (flags.max_steps or 0) < 10_000  # The updates that its end leaves undone would matter.
+    if flags.narrow and not (traits.slow or brief):
+        values["t_max"] = MOST_UPDATES_A_CALL
     return values | {
         "workers": 4 if traits.slow else 1, "updates_per_step": 2.0, "warmup_steps": 500, "actor_lr": 1e-3,
         "critic_lr": 1e-3, "optimizer_decay": 0.999, "replay_size": 1_000_000,

@@ -144,7 +144,7 @@ class Config(EnvSettings):
         "mlp",
         text_or_function,
         "The layers that actor and critic share: mlp (usually none), dense (one layer), the convolutional board "
-        "(for games), nips, nature or small, or your own module:function.",
+        "(for games), nips, nature, slim or small, or your own module:function.",
         fixed=True,
     )
     training_mode: bool = option(
@@ -332,6 +332,16 @@ class Config(EnvSettings):
         """Splitting a product among threads changes its last bits, and slows a narrow one. Those runs split none."""
         narrow = self.network in DENSE and max(self.hidden_sizes, default=0) <= _WIDEST_UNSPLIT
         return 1 if self.deterministic or narrow else max(1, usable_cores() // self.workers)
+
+    @property
+    def learns_abreast(self) -> bool:
+        """Whether two of a call's minibatches may get their gradients from the same weights."""
+        return False
+
+    @property
+    def updates_abreast(self) -> int:
+        """How many do, which takes a core for each."""
+        return 2 if self.learns_abreast and usable_cores() >= 2 * self.workers and not self.on_one_thread else 1
 
     @property
     def may_be_brief(self) -> bool:

@@ -1,5 +1,7 @@
 """Several updates in one compiled call: for each minibatch the gradient, the optimizer, and the target's move."""
 
+import math
+
 import numpy as np
 
 from tf_a3c.config.notices import quietly
@@ -26,10 +28,10 @@ class CompiledUpdates(Traced):
         self._polyak = moves if isinstance(moves, Polyak) else None
         rows, target = np.zeros(algorithm.minibatches(self.flags), np.int32), [networks.get_weights()] * bool(moves)
         scalings = self.blank_scaling, self.numbers(np.ones(2))
-        rows = rows.reshape(-1, *rows.shape[-2:])
-        example = [rows, optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
-        specs = [tf.TensorSpec([None, None, rows.shape[2]], tf.int32), *specs_like(*example[1:])]
-        xla = self.suits_xla(rows.shape[2], _MOST_PRODUCTS_FOR_XLA)
+        xla = self.suits_xla(rows.shape[-1], _MOST_PRODUCTS_FOR_XLA)
+        self._abreast = math.gcd(self.flags.updates_abreast, rows.shape[-2]) if xla else 1
+        example = [self._arranged(rows), optimizer.rates(0), *scalings, *target, *self.arrays(self.spec)]
+        specs = [tf.TensorSpec([None, None, *example[0].shape[2:]], tf.int32), *specs_like(*example[1:])]
         self._compiled = Compiled(self._trace, specs, networks.large, xla, self.flags.eager, loops=True)
         if not self.flags.eager:
             self.refuse_ignored_flags()
@@ -44,36 +46,40 @@ class CompiledUpdates(Traced):
         if snapshot.target:  # In the online network's scale, or the two could not be averaged.
             target = [self.networks.rescaled(snapshot.target[0], snapshot.target[1], scaling)]
         numbers = self.numbers(scaling, snapshot.version, snapshot.changed_flags)
-        fixed = [rows.astype(np.int32).reshape(-1, *rows.shape[-2:]), rates, snapshot.observation_scaling, numbers]
+        fixed = [self._arranged(rows), rates, snapshot.observation_scaling, numbers]
         figures, *target = self._compiled(*fixed, *target, *self.arrays(batch))
         return self.read(None, figures, scaling, rows.size), [*target, scaling] if target else None
+
+    def _arranged(self, rows: np.ndarray) -> np.ndarray:
+        """[passes, rounds, abreast, size]. The gradients of a round are independent, so XLA can use a core for each."""
+        updates, size = rows.shape[-2:]
+        return rows.astype(np.int32).reshape(*rows.shape[:-2] or [1], updates // self._abreast, self._abreast, size)
 
     def _trace(self, rows: Tensor, rates: Tensor, scaling: Tensor, numbers: Tensor, *rest: Tensor) -> list[Tensor]:
         algorithm, tensors, (returns, seed, flags) = self.algorithm, iter(rest), self.unpack(numbers)
         target = [next(tensors)] if self.target_rule else []
-        batch = self.batch(tensors)
+        batch, optimizer = self.batch(tensors), self._optimizer
 
         def current(target: list[Tensor], done: Tensor = 0) -> LocalNetworks:
-            local = LocalNetworks(
-                self.networks, self._optimizer.weights(), scaling, returns, learning=True, seed=seed + done
-            )
+            local = LocalNetworks(self.networks, optimizer.weights(), scaling, returns, learning=True, seed=seed + done)
             if target:
                 local.target = LocalNetworks(self.networks, target[0], scaling, returns, learning=True)
             return local
 
-        def update(batch: tuple, rows: Tensor, done: Tensor, target: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        def differentiate(batch: tuple, rows: Tensor, done: Tensor, target: list[Tensor]) -> tuple[Tensor, Tensor]:
             local = current(target, done)
             minibatch = type(batch)(*(tf.gather(x, rows) if x.shape.num_elements() else x for x in batch))
             local.live = getattr(minibatch, "live", None)
             learned = algorithm.gradient(flags, local, minibatch)
             # One NaN in the optimizer's statistics would never leave. The figures still tell of it.
-            self._optimizer.descend(tf.where(tf.math.is_finite(local.gradient_norm), learned.gradient, 0.0), rates)
-            if polyak := self._polyak:
-                moved = polyak.moved(target[0], self._optimizer.flat_weights())
-                if polyak.every > 1:
-                    moved = tf.where(self._optimizer.updates() % polyak.every == 0, moved, target[0])
-                target = [moved]
-            return self.figures(local, learned), target
+            return tf.where(tf.math.is_finite(local.gradient_norm), learned.gradient, 0.0), self.figures(local, learned)
+
+        def descend(gradient: Tensor, target: list[Tensor]) -> list[Tensor]:
+            optimizer.descend(gradient, rates)
+            if not (polyak := self._polyak):
+                return target
+            moved = polyak.moved(target[0], optimizer.flat_weights())
+            return [moved if polyak.every == 1 else tf.where(optimizer.updates() % polyak.every == 0, moved, target[0])]
 
         def one_pass(done: Tensor, figures: Tensor, target: list[Tensor]) -> Carried:
             local, end = current(target), done + each
@@ -81,14 +87,18 @@ class CompiledUpdates(Traced):
             prepared = algorithm.prepare(flags, local, batch) if algorithm.prepare else batch
 
             def one_update(done: Tensor, figures: Tensor, target: list[Tensor]) -> Carried:
-                found, target = update(prepared, rows[done // each, done % each], done, target)
-                return done + 1, figures.write(done, found), target
+                abreast = tf.unstack(rows[done // each, done % each // self._abreast])
+                found = [differentiate(prepared, it, done + i, target) for i, it in enumerate(abreast)]
+                for gradient, its_figures in found:
+                    done, figures, target = done + 1, figures.write(done, its_figures), descend(gradient, target)
+                return done, figures, target
 
             return tf.while_loop(
                 lambda done, *_: done < end, one_update, (done, figures, target), parallel_iterations=1
             )
 
-        initial, each, count = current(target), tf.shape(rows)[1], tf.shape(rows)[0] * tf.shape(rows)[1]
+        initial, each = current(target), tf.shape(rows)[1] * self._abreast
+        count = tf.shape(rows)[0] * each
         start = tf.constant(0), tf.TensorArray(tf.float32, count), target
         _, figures, target = tf.while_loop(lambda done, *_: done < count, one_pass, start, parallel_iterations=1)
         return [tf.reduce_mean(figures.stack(), 0), *target]

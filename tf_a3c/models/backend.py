@@ -119,6 +119,8 @@ def has_gpu() -> bool:
 
 def size_thread_pools(threads: int) -> None:
     """For each of TensorFlow's operations. It lasts for the process, so only a process of ours calls it."""
+    # XLA gets only small networks, whose element-wise operations take less time than handing half to another thread.
+    os.environ.setdefault("XLA_FLAGS", "--xla_disable_hlo_passes=cpu-parallel-task-assigner")
     with contextlib.suppress(RuntimeError):  # The user's environment has already started TensorFlow.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
 

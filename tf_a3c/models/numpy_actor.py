@@ -1,6 +1,6 @@
 """The actor's forward pass in NumPy. For a small network it is many times cheaper than a call to TensorFlow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,9 @@ def activations_of(model: Any) -> list[str] | None:
 
 
 class NumpyActor:
-    def __init__(self, activations: list[list[str]], clip: float) -> None:
+    def __init__(self, activations: list[list[str]], clip: float, convolutions: Sequence[Callable] = ()) -> None:
+        """`convolutions` are the layers of a trunk that holds its own weights."""
+        self._convolutions = convolutions
         self._low, self._high = np.array(-clip, np.float32), np.array(clip, np.float32)
         self._activations = dict(zip(("trunk", "actor"), activations, strict=True))
 
@@ -61,9 +63,11 @@ class NumpyActor:
             )
 
     def __call__(self, observations: np.ndarray, recurrent_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[N, features] and [N, 2H] -> outputs [N, outputs] and the next memory."""
+        """[N, ...] and [N, 2H] -> outputs [N, outputs] and the next memory."""
         x = np.minimum(np.maximum((observations - self._shift) * self._scale, self._low), self._high)
         x = x.astype(np.float32, copy=False)
+        for layer in self._convolutions:
+            x = layer(x)
         for kernel, bias, activation in self._trunk:
             x = activation(x.dot(kernel) + bias)
         if self._lstm:

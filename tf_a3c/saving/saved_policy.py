@@ -88,6 +88,7 @@ class SavedPolicy:
     trusted: bool = False  # The user lets it run whatever code it names.
     custom_objects: Mapping[str, object] = dataclasses.field(default_factory=dict)
     content: bytes = b""  # The file as it was read, since a run that goes on replaces it.
+    model: dict | None = None  # Keras's config of it.
     trunk_weights: list[np.ndarray] | None = None  # Of a Keras model, whose user may have frozen any: all, in order.
 
     @property
@@ -219,8 +220,9 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool, custom_objects: M
         )
     if group.attrs["head"] != head:
         raise UsageError(f"{path} is the {group.attrs['head']}. Give the {head}.h5 beside it.")
+    model = json.loads(file.attrs["model_config"])
     if not trust:
-        model_config.require_harmless(path, json.loads(file.attrs["model_config"]), custom_objects)
+        model_config.require_harmless(path, model, custom_objects)
 
     space = spaces.from_json(description["observation_space"])
     preprocessing = count()(description["env_settings"].get("preprocessing", 1))  # Format 1 does not name it.
@@ -251,7 +253,8 @@ def _read(path: Path, file: h5py.File, head: str, trust: bool, custom_objects: M
         _scaling(group["observation_scaling"], (2, *observations.shape), observations.scaling_dtype),
         hdf5.array(group["return_scaling"], (2,)),
     )
-    return SavedPolicy(path, description, task, parts, *scalings, None, trust, custom_objects, file.id.get_file_image())
+    content = file.id.get_file_image()
+    return SavedPolicy(path, description, task, parts, *scalings, None, trust, custom_objects, content, model)
 
 
 def _is_within(inner: gym.Space, outer: gym.Space) -> bool:

@@ -22,7 +22,7 @@ from tf_a3c.envs.results import BadResult
 from tf_a3c.envs.trust import require_harmless
 from tf_a3c.errors import UsageError, one_line
 from tf_a3c.experience import exploration
-from tf_a3c.models import choosing, loaded_actor
+from tf_a3c.models import choosing, loaded_actor, numpy_convolutions
 from tf_a3c.models.backend import Model
 from tf_a3c.models.numpy_actor import NumpyActor
 from tf_a3c.saving import keras2_weights, keras_models, saved_policy
@@ -330,9 +330,12 @@ class Policy:
     def _load_forward(self) -> None:
         saved, activations = self._saved, self.description["dense_activations"]
         self._forward: Forward
+        parts, convolutions = saved.parts, list[numpy_convolutions.Layer]()
+        if saved.model and (found := numpy_convolutions.read(saved.model, parts["trunk"])):
+            parts, convolutions, activations = parts | {"trunk": []}, found[0], [[], found[1]]
         if activations and "actor" not in self._models:
-            self._forward = actor = NumpyActor(activations, saved.observation_clip)
-            actor.load(saved.parts, saved.observation_scaling)
+            self._forward = actor = NumpyActor(activations, saved.observation_clip, convolutions)
+            actor.load(parts, saved.observation_scaling)
             return
         self._models["actor"] = model = self._models.get("actor") or keras_models.load(saved)
         scaling = saved.observation_scaling, saved.observation_clip

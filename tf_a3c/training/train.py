@@ -115,7 +115,7 @@ def launch(
         from tf_a3c.training.run import Supervisor
 
         if own_process:
-            backend.size_thread_pools(plan.config.threads_a_product)
+            backend.size_thread_pools(max(plan.config.threads_a_product, plan.config.updates_abreast))
         closing.enter_context(backend.limit_blas_threads(plan.config.threads_a_product))
         backend.free_compiled_code()
         with backend.without_collections():
