@@ -35,7 +35,8 @@ def playing_rate(policy: tf_a3c.Policy, seed: int) -> float:
 def emulator_rate(policy: tf_a3c.Policy, seed: int) -> float:
     with policy.make_env() as env:
         env.reset(seed=seed)
-        return calls_a_second(lambda: any(env.step(0)[2:4]) and env.reset(), seed)
+        rate = calls_a_second(lambda: any(env.step(0)[2:4]) and env.reset(), seed)
+    return rate
 
 
 def main() -> None:

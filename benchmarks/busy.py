@@ -19,7 +19,7 @@ from tf_a3c.config.command_line import parse_keywords
 from tf_a3c.training.train import launch
 
 SECONDS, ROUNDS = 3, 3
-PATHS = {
+PATHS: dict[str, dict[str, object]] = {
     "the main job": {"env": "Pendulum-v1", "workers": 8},
     "`ppo`, Hopper": {"algo": "ppo", "env": "Hopper-v5"},
     "`ppo`, MinAtar": {"algo": "ppo", "env": "benchmarks.tasks:minatar_breakout"},

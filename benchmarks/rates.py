@@ -150,7 +150,7 @@ def cores(python: str | None) -> None:
 
 def pong(python: str | None) -> None:
     env = "--env=PongNoFrameskip-v4"
-    same = f"{env} --network=nature --envs_per_worker=16 --t_max=5 --workers=2"
+    same = f"{env} --network=nature --envs_per_worker=16 --t_max=5 --workers=4"
     contenders: dict[str, Rate] = {"a3c": functools.partial(our_rate, same)}
     contenders["SB3"] = at_its_best(python, f"--algo=A2C {env} --zoo --envs=16")
     if has_fast_bfloat16():
