@@ -128,7 +128,8 @@ def value_learner(python: str | None, algo: str, env: str, same: str) -> None:
 
 def a3c(python: str | None) -> None:
     alone = functools.partial(environment_rate, "Pendulum-v1")
-    side_by_side("Steps, Pendulum-v1", {"a3c": functools.partial(our_rate, MAIN_JOB), "the environment alone": alone})
+    mine = functools.partial(our_rate, f"{MAIN_JOB} --max_seconds=10")  # A shorter run would stay on threads.
+    side_by_side("Steps, Pendulum-v1", {"a3c": mine, "the environment alone": alone})
 
 
 def start(python: str | None) -> None:

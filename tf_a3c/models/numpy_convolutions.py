@@ -39,8 +39,11 @@ def _layer(kind: str, config: KerasConfig, weights: Iterator[np.ndarray]) -> Lay
 
 
 def _convolve(images: np.ndarray, kernel: np.ndarray, strides: Sequence[int]) -> np.ndarray:
-    """[N, rows, columns, C] and [height, width, C, filters] -> [N, rows′, columns′, filters], as one matrix product."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(images), kernel.shape[:3], (1, 2, 3))
-    windows = windows[:, :: strides[0], :: strides[1], 0]  # [N, rows′, columns′, height, width, C]
-    products = windows.reshape(-1, kernel[..., 0].size) @ kernel.reshape(-1, kernel.shape[-1])
-    return products.reshape(*windows.shape[:3], -1)
+    """[N, rows, columns, C] and [height, width, C, filters] -> [N, rows′, columns′, filters]."""
+    images, (height, width, channels, filters) = np.ascontiguousarray(images), kernel.shape
+    (count, rows, columns, _), (image, row, column, number) = images.shape, images.strides
+    places = count, (rows - height) // strides[0] + 1, (columns - width) // strides[1] + 1
+    steps = image, strides[0] * row, strides[1] * column, row, number
+    windows = np.ndarray((*places, height, width * channels), images.dtype, images, strides=steps)  # A view.
+    # A product for each row. BLAS would split one large product among threads, which crawl on a busy machine.
+    return windows.reshape(*places, -1) @ kernel.reshape(-1, filters)
