@@ -249,7 +249,7 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
     if not flags.lstm:  # It has depth enough, and its updates are dear.
         values.update(hidden_sizes=(128, 128, 128), activation="elu", n_step=1, tau=0.03)
     brief = 0 < (flags.max_steps or 0) < 10_000  # The updates that its end leaves undone would matter.
-    if flags.narrow and not (traits.slow or brief):
+    if flags.narrow and not (traits.slow or brief or flags.data or flags.on_one_thread):
         values["t_max"] = MOST_UPDATES_A_CALL
     return values | {
         "workers": 4 if traits.slow else 1, "updates_per_step": 2.0, "warmup_steps": 500, "actor_lr": 1e-3,
