@@ -24,7 +24,7 @@ PATHS: dict[str, dict[str, object]] = {
     "`ppo`, Hopper": {"algo": "ppo", "env": "Hopper-v5"},
     "`ppo`, MinAtar": {"algo": "ppo", "env": "benchmarks.tasks:minatar_breakout"},
     "`sac`, Hopper": {"algo": "sac", "env": "Hopper-v5", "warmup_steps": 100},
-    "`atari_steady`": {"preset": "atari_steady"},
+    "`pong_fast`": {"preset": "pong_fast"},
 }
 
 
