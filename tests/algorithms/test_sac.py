@@ -150,8 +150,10 @@ def test_only_a_long_run_of_narrow_networks_makes_the_most_updates_a_call():
         return plan(toys.Drift, algo="sac", **{"step_cost": "fast", "hidden_sizes": 64} | flags).config.updates_a_call
 
     assert updates() == 64
-    assert updates(max_steps=2000) == updates(step_cost="slow") == updates(hidden_sizes=128) == updates(t_max=4) == 8
+    assert updates(max_steps=2000) == updates(step_cost="slow") == updates(hidden_sizes=128) == 8
     assert updates(deterministic=True) == 8
+    default = plan(toys.Drift, algo="sac", step_cost="fast").config
+    assert (default.t_max, default.updates_a_call) == (4, 8)
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,9 @@ class Flags(CloningFlags, SequenceFlags, PolyakFlags, CriticFlags):
     @property
     def updates_a_call(self) -> int:
         """All that a rollout makes due, within bounds: a call has its cost, and its batches take memory."""
+        brief = 0 < (self.max_steps or 0) < 10_000  # The updates that its end leaves undone would matter.
+        if self.narrow and self.step_cost == "fast" and not (brief or self.on_one_thread):
+            return MOST_UPDATES_A_CALL
         due = int(self.t_max * self.envs_per_worker * (self.updates_per_step or 1.0))
         return min(max(due, UPDATES_A_CALL), MOST_UPDATES_A_CALL)
 
@@ -248,9 +251,6 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
         return values | {"hidden_sizes": (256,)}
     if not flags.lstm:  # It has depth enough, and its updates are dear.
         values.update(hidden_sizes=(128, 128, 128), activation="elu", n_step=1, tau=0.03)
-    brief = 0 < (flags.max_steps or 0) < 10_000  # The updates that its end leaves undone would matter.
-    if flags.narrow and not (traits.slow or brief or flags.data or flags.on_one_thread):
-        values["t_max"] = MOST_UPDATES_A_CALL
     return values | {
         "workers": 4 if traits.slow else 1, "updates_per_step": 2.0, "warmup_steps": 500, "actor_lr": 1e-3,
         "critic_lr": 1e-3, "optimizer_decay": 0.999, "replay_size": 1_000_000,
