@@ -25,7 +25,7 @@ from benchmarks.measuring import (
     run_python,
     side_by_side,
     spread,
-)  # fmt: skip
+)
 from tf_a3c.models.backend import has_fast_bfloat16
 
 SECONDS = 6
@@ -35,6 +35,7 @@ PAPERS_SAC = (
     f"--warmup_steps={WARMUP}"
 )
 MAIN_JOB = "--env=Pendulum-v1 --workers=8"
+IN_CHILDREN = "--max_seconds=10"  # A shorter run would stay on threads.
 WIDE = "--hidden_sizes=256,256 --batch_size=256"
 
 
@@ -96,7 +97,7 @@ def small_sac(python: str | None) -> None:
         summary = reported("-m", "benchmarks.rl_tools", str(seed), str(SECONDS), python=python).summary
         return summary["updates"] / summary["seconds"]
 
-    flags = f"{PAPERS_SAC} --env=Pendulum-v1 --hidden_sizes=64,64 --batch_size=100"
+    flags = f"{PAPERS_SAC} --env=Pendulum-v1 --hidden_sizes=64,64 --batch_size=100 --t_max=64"
     mine = functools.partial(our_rate, flags, of="updates")
     side_by_side("SAC's updates, Pendulum-v1", {"tf_a3c": mine, "RLtools": rl_tools})
 
@@ -128,7 +129,7 @@ def value_learner(python: str | None, algo: str, env: str, same: str) -> None:
 
 def a3c(python: str | None) -> None:
     alone = functools.partial(environment_rate, "Pendulum-v1")
-    mine = functools.partial(our_rate, f"{MAIN_JOB} --max_seconds=10")  # A shorter run would stay on threads.
+    mine = functools.partial(our_rate, f"{MAIN_JOB} {IN_CHILDREN}")
     side_by_side("Steps, Pendulum-v1", {"a3c": mine, "the environment alone": alone})
 
 
@@ -145,7 +146,7 @@ def start(python: str | None) -> None:
 
 def cores(python: str | None) -> None:
     for env in ("HalfCheetah-v5", "Walker2d-v5", "benchmarks.tasks:Working"):
-        rate = functools.partial(our_rate, f"--env={env} --novtrace")
+        rate = functools.partial(our_rate, f"--env={env} --novtrace {IN_CHILDREN}")
         side_by_side(f"a3c's steps, {env}", {"two cores": rate, "one core": one_core()(rate)})
 
 

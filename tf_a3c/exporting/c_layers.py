@@ -1,10 +1,7 @@
 """A saved actor as the chain of layers that the C export runs, or a refusal that names what is in the way."""
 
-import io
-import json
 from typing import NamedTuple
 
-import h5py
 import numpy as np
 
 from tf_a3c.errors import UsageError
@@ -25,8 +22,8 @@ class Layer(NamedTuple):
 
 def of(saved: SavedPolicy) -> list[Layer]:
     """In the order in which they run. The last gives scores and means, but no σ."""
-    with h5py.File(io.BytesIO(saved.content)) as file:
-        models = {it["config"]["name"]: it for it in json.loads(file.attrs["model_config"])["config"]["layers"]}
+    assert saved.model
+    models = {it["config"]["name"]: it for it in saved.model["config"]["layers"]}
     layers = _dense(saved, "trunk", models["trunk"]) if "trunk" in models else []
     if saved.parts[MEMORY]:
         *kernels, bias = saved.parts[MEMORY]
