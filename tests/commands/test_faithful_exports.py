@@ -137,12 +137,13 @@ def test_scaled_actions_are_only_clipped_and_whole_ones_are_rounded(tmp_path, dt
 
 
 @pytest.mark.long
-def test_padded_convolutions_of_colour_frames(tmp_path):
-    flags = {"network": "small", "frame_size": 24, "frame_stack": 2, "size": 0.05}
+@pytest.mark.parametrize(("network", "side"), [("small", 24), ("slim", 40)])
+def test_padded_convolutions_of_colour_frames(tmp_path, network, side):
+    flags = {"network": network, "frame_size": side, "frame_stack": 2, "size": 0.05}
     it = Exported(tmp_path, Box(0, 255, (48, 48, 3), np.uint8), Discrete(3), **flags)
     assert "ZeroPadding2D" in it.model.to_json() and it.write("old.h5 --format=keras2", "a.tflite") == [0, 0]
     seen = np.array([it.env.reset(seed=seed)[0] for seed in range(3)])
-    assert seen.shape == (3, 2, 24, 24, 3)
+    assert seen.shape == (3, 2, side, side, 3)
     np.testing.assert_allclose(it.keras2()(np.float32(seen)), it.outputs(seen), atol=1e-5)
     assert [it.policy.act(frames) for frames in seen] == it.trained(seen)
 

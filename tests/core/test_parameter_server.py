@@ -76,6 +76,15 @@ def test_muon_moves_hidden_kernels_and_adam_the_rest():
     np.testing.assert_equal(rest, adams)
 
 
+def test_muon_takes_a_convolutions_window_for_its_inputs():
+    server = make_server(toys.Pictures, optimizer="muon", network="small", frame_size=24, actor_lr=0.1)
+    kernel, bias, *_ = server.networks.layout.split(step_taken(server))["trunk"]
+    # As [inputs, 16], this gradient has one singular value, which is shared among all of its entries.
+    assert kernel.ndim == 4 and kernel.shape[-1] == 16
+    np.testing.assert_allclose(kernel, 0.1 * muon.SIZE * 0.696 / 16**0.5, rtol=0.01)
+    np.testing.assert_allclose(bias, 0.1, rtol=0.01)
+
+
 def test_concurrent_pushes_lose_no_update():
     server = make_server(actor_lr=2**-10, critic_lr=2**-10, **{**RMSPROP, "optimizer_decay": 0, "optimizer_epsilon": 3})
     before = server.pull().weights

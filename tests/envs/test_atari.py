@@ -209,10 +209,11 @@ def test_a_wrapped_game_is_not_batched_natively():
 
 
 @pytest.mark.skipif(not backend.has_fast_bfloat16(), reason="this CPU has no bfloat16")
-def test_bfloat16_changes_a_gradient_only_by_rounding():
+@pytest.mark.parametrize("network", ["nature", "slim"])
+def test_bfloat16_changes_a_gradient_only_by_rounding(network):
     gradients = []
     for bfloat16 in (False, True):
-        the_plan = plan("PongNoFrameskip-v4", envs_per_worker=4, bfloat16=bfloat16)
+        the_plan = plan("PongNoFrameskip-v4", network=network, envs_per_worker=4, bfloat16=bfloat16)
         networks = the_plan.algorithm.networks(the_plan.config, the_plan.task)
         rollout, _ = collector_for(the_plan, Constant(FIRE)).collect(SNAPSHOT)
         rewards = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)

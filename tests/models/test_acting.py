@@ -28,7 +28,7 @@ CASES = {
     "noisy lstm": (toys.Drift, {"noisy": True, "noise_kind": "factorised", **LSTM}),
     "own": (toys.Drift, {"network": toys.narrow_network}),
     "pictures": (toys.Pictures, {"network": "small", "frame_size": 24, "max_episode_steps": 4, **LSTM}),
-    "grey": (toys.Pictures, {"network": "nips", "frame_size": 45, "grayscale": True, "max_episode_steps": 4}),
+    "slim": (toys.Pictures, {"network": "slim", "frame_size": 45, "grayscale": True, "max_episode_steps": 4}),
 }
 
 

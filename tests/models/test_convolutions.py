@@ -14,7 +14,7 @@ from tf_a3c.models.backend import keras, tf
 
 def trunk_for(layout, network="mlp"):
     """Its weights are positive, so that no ReLU hides a cell."""
-    return trunks.build(Config(network=network), layout, lambda gain: keras.initializers.Constant(0.01))
+    return trunks.build(Config(network=network), layout, lambda gain: keras.initializers.RandomUniform(0.005, 0.015, seed=0))
 
 
 def for_picture(shape, preprocessing=3):
@@ -51,6 +51,11 @@ def test_oblong_pictures(shape):
 @pytest.mark.parametrize("shape", [(2, 64, 64), (2, 45, 45, 3)])
 def test_frames(network, shape):
     assert unseen(for_frames(network, shape)) == 0 < unseen(for_frames(network, shape, preprocessing=2))
+
+
+@pytest.mark.parametrize("network", trunks.CONVOLUTIONS)
+def test_the_bfloat16_twin_gives_features_in_float32(network):
+    assert trunks.in_bfloat16(for_frames(network, (2, 64, 64))).outputs[0].dtype == "float32"
 
 
 def test_preprocessing_2_keeps_the_layout_of_stored_weights():

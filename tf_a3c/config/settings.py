@@ -144,7 +144,7 @@ class Config(EnvSettings):
         "mlp",
         text_or_function,
         "The layers that actor and critic share: mlp (usually none), dense (one layer), the convolutional board "
-        "(for games), nips, nature or small, or your own module:function.",
+        "(for games), nips, nature, slim or small, or your own module:function.",
         fixed=True,
     )
     training_mode: bool = option(

@@ -27,6 +27,7 @@ _ARGUMENTS = {
     "Permute": ("dims",), "Reshape": ("target_shape",), "Flatten": (), "ZeroPadding2D": ("padding",),
     "Activation": ("activation",), "Rescaling": ("scale", "offset"), "Cropping1D": ("cropping",),
     "Add": (), "Subtract": (), "Multiply": (), "Maximum": (), "Minimum": (),
+    "LayerNormalization": ("axis", "epsilon", "center", "scale"),
 }  # fmt: skip
 _FARTHEST_FOLDED = 1000  # A mean more σ than this from 0 would drown its feature in a Dense layer's float32 sums.
 _WEIGHT_NAMES = {"LSTM": ("kernel", "recurrent_kernel", "bias"), "Normalization": ("mean", "variance", "count")}

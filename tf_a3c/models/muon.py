@@ -12,10 +12,11 @@ _QUINTIC = 3.4445, -4.7750, 2.0315  # Five rounds of it take singular values fro
 
 
 def step(gradient: Tensor, momentum: Tensor) -> Tensor:
-    """[inputs, units]. It also updates `momentum`, a variable."""
+    """[..., units]: a convolution's inputs are its window's. It also updates `momentum`, a variable."""
     momentum.assign(MOMENTUM * momentum + (1 - MOMENTUM) * gradient)
     nesterov = MOMENTUM * momentum + (1 - MOMENTUM) * gradient
-    return SIZE * max(gradient.shape) ** 0.5 * orthogonalised(nesterov)
+    matrix = tf.reshape(nesterov, [-1, gradient.shape[-1]])
+    return SIZE * max(matrix.shape) ** 0.5 * tf.reshape(orthogonalised(matrix), gradient.shape)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -123,9 +123,7 @@ class Networks:
             layers.append(keras.layers.Dense(units, self.config.activation, True, self._initializer(1), biases))
         if head.normalized and layers:
             # Unbounded, values run away in rare states, such as those just before a fall, and feed on themselves.
-            layers[-1].activation = keras.activations.linear
-            layers.append(keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False))
-            layers.append(keras.layers.Activation(self.config.activation))
+            layers += trunks.normalised(layers.pop())
         return [keras.layers.Flatten("channels_last"), *layers] if shape[1:] else layers
 
     def _initializer(self, gain: float) -> object:

@@ -32,6 +32,8 @@ def _layer(kind: str, config: KerasConfig, weights: Iterator[np.ndarray]) -> Lay
         "Conv2D": lambda x: activation(_convolve(x, kernel, config["strides"]) + bias),
         "Flatten": lambda x: x.reshape(len(x), -1),
         "Dense": lambda x: activation(x @ kernel + bias),
+        "LayerNormalization": lambda x: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + config["epsilon"]),
+        "Activation": activation,
     }
     return layers[kind]
 

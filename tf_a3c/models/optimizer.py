@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tf_a3c.models import muon
+from tf_a3c.models import muon, trunks
 from tf_a3c.models.backend import Compiled, Tensor, device, keras, tf
 from tf_a3c.models.heads import Head
 from tf_a3c.models.layout import STATE, Parts
@@ -34,6 +34,8 @@ class SharedOptimizer:
         if config.optimizer == "muon":  # They take the place of Adam's, so both optimizers store the same state.
             momenta = [it for it in self.keras_optimizer.variables if it.name.endswith("momentum")]
             hidden = {id(it) for name in networks.heads for it in networks.parts[name][:-2] if it.ndim == 2}
+            if config.network in trunks.CONVOLUTIONS:
+                hidden |= {id(it) for it in networks.parts["trunk"] if it.ndim > 1}
             self._momenta = {id(it): m for it, m in zip(trainable, momenta, strict=True) if id(it) in hidden}
         gradient, rates, rescaling = (tf.TensorSpec([size]) for size in (networks.layout.size, len(networks.parts), 2))
         self.set_rates(list(networks.heads.values()))

@@ -16,6 +16,7 @@ from tf_a3c.models.backend import keras
 CONVOLUTIONS = {
     "nips": ([(16, 8, 4), (32, 4, 2)], 256),  # Mnih et al. 2013, and the A3C paper
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),  # Mnih et al. 2015
+    "slim": ([(16, 8, 4), (32, 4, 2), (32, 3, 1)], 256),  # Ours: half as wide as `nature`, and layer-normalised
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 2)], 256),  # Ours, for 42×42 frames
 }
 DENSE_UNITS = 128
@@ -52,7 +53,8 @@ def in_bfloat16(trunk: keras.Model) -> keras.Model:
     """A twin, for `stateless_call`, whose convolutions multiply in bfloat16. Weights and sums stay float32."""
 
     def twin(layer: keras.Layer) -> keras.Layer:
-        narrow = not isinstance(layer, keras.layers.Dense)  # Casting a large kernel would cost more than it saves.
+        # Casting a large kernel would cost more than it saves.
+        narrow = not isinstance(layer, keras.layers.Dense | keras.layers.LayerNormalization | keras.layers.Activation)
         return type(layer).from_config({**layer.get_config(), "dtype": "mixed_bfloat16" if narrow else "float32"})
 
     return keras.models.clone_model(trunk, clone_function=twin)
@@ -64,15 +66,19 @@ def sequence(name: str, input_shape: tuple[int, ...], layers: list[keras.Layer])
     return keras.Sequential([keras.Input(input_shape, name=f"{name}_input"), *layers], name=name)
 
 
+def normalised(dense: keras.layers.Dense) -> list[keras.Layer]:
+    """The same layer with a layer normalisation before its activation, which bounds its features."""
+    activation, dense.activation = dense.activation, keras.activations.linear
+    norm = keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False)
+    return [dense, norm, keras.layers.Activation(activation)]
+
+
 def _convolutions(name: str, observations: ObservationLayout, initializer: Initializer) -> list[keras.Layer]:
     (stack, units), shape = CONVOLUTIONS[name], observations.shape
     # Frames become channels.
     layers = [keras.layers.Permute((2, 3, 1, 4)[: len(shape)])]
     if len(shape) == 4:
         layers.append(keras.layers.Reshape((*shape[1:3], shape[0] * shape[3])))
-    return [
-        *layers,
-        *encoders.convolutions(shape[1:3], stack, observations.preprocessing, initializer),
-        keras.layers.Flatten("channels_last"),
-        keras.layers.Dense(units, "relu", kernel_initializer=initializer(1)),
-    ]
+    layers += encoders.convolutions(shape[1:3], stack, observations.preprocessing, initializer)
+    dense = keras.layers.Dense(units, "relu", kernel_initializer=initializer(1))
+    return [*layers, keras.layers.Flatten("channels_last"), *(normalised(dense) if name == "slim" else [dense])]

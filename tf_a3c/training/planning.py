@@ -27,7 +27,7 @@ from tf_a3c.training import footprint, logged
 
 _PROBE_STEPS = 10
 _BUILDING_SECONDS = 30  # What a first look may take beyond --env_timeout for each step and reset.
-_FOR_IMAGES = ("nips", "nature", "small")
+_FOR_IMAGES = ("nips", "nature", "slim", "small")
 _NETWORKS = (*DENSE, "board", *_FOR_IMAGES)
 _NOT_SAVED = ("run_dir", "resume", "trust", "eager")
 _SHAPING_REPLAY = ("workers", "envs_per_worker", "replay_size", "prioritized", "priority_kind", "her")
