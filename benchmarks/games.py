@@ -1,14 +1,12 @@
-"""The A3C paper's five games with `atari_fast` or `a3c`, and the race to +18 on Pong.
+"""The shipped players of the A3C paper's five games, and the race to +18 on Pong.
 
-python -m benchmarks.games [GAME ...]
-python -m benchmarks.games a3c [GAME ...]
+python -m benchmarks.games [PLAYER ...]
 python -m benchmarks.games race [PRESET ...]
 """
 
 import csv
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +15,17 @@ import numpy as np
 import tf_a3c
 from benchmarks.measuring import header, row, run_python, spread
 
-# A second budget resumes the run, whose rates rise to where they would be under that budget alone.
-BUDGETS = {"Pong": [1e6], "Breakout": [7e6, 9.99e6], "Qbert": [2.5e6], "SpaceInvaders": [7.5e6]}
-STEADY = "--envs_per_worker=32", "--batch_size=256", "--clip_range=0.15", "--gae_lambda=0.95", "--entropy_beta=0.02"
-DEPARTURES = {"SpaceInvaders": (*STEADY, "--bfloat16")}
-A3C_BUDGETS = {"Breakout": 9.99e6, "BeamRider": 7.5e6}
+# The game, the preset and the budgets. A second budget resumes the run, whose rates rise to where they would be under
+# that budget alone.
+PLAYERS = {
+    "space_invaders": ("SpaceInvaders", "atari_steady", [9.99e6]),
+    "beam_rider": ("BeamRider", "pong_fast", [7.5e6]),
+    "breakout_a3c": ("Breakout", "pong_fast", [9.99e6]),
+    "breakout": ("Breakout", "atari_fast", [7e6, 9.99e6]),
+    "pong_ppo": ("Pong", "atari_fast", [1e6]),
+    "qbert": ("Qbert", "atari_fast", [2.5e6]),
+}
+DEPARTURES = {"pong_fast": ("--press_fire", "--eval_episodes=0", "--bfloat16")}
 FOLDER = Path("runs/games")  # Runs are long, so they are kept, and the same command resumes one.
 RACERS = {"pong_fast": (1.6e6, [0]), "atari_fast": (5e5, [3, 4, 5])}  # Budget and seeds.
 EVALUATED = "--eval_episodes=2", "--eval_share=0.04"
@@ -39,23 +43,15 @@ def summary_of(run_dir: Path) -> dict[str, Any]:
     return json.loads((run_dir / "summary.json").read_text())
 
 
-def ppo_run(game: str) -> Path:
-    for steps in BUDGETS[game]:
-        run_dir = train(game, "atari_fast", steps, 0, *DEPARTURES.get(game, ()))
-    return run_dir
-
-
-def a3c_run(game: str) -> Path:
-    return train(game, "pong_fast", A3C_BUDGETS[game], 0, "--press_fire", "--eval_episodes=0", "--bfloat16")
-
-
-def scores(games: list[str], trained: Callable[[str], Path]) -> None:
-    header("Game", "steps", "training", "mean of 30 games", "its standard error", "least", "median", "most")
-    for game in games:
-        run_dir = trained(game)
+def scores(players: list[str]) -> None:
+    header("Player", "steps", "training", "mean of 30 games", "its standard error", "least", "median", "most")
+    for player in players:
+        game, preset, budgets = PLAYERS[player]
+        for steps in budgets:
+            run_dir = train(game, preset, steps, 0, *DEPARTURES.get(preset, ()))
         summary, returns = summary_of(run_dir), tf_a3c.evaluate(run_dir / "export", None, 30, sample=True)["returns"]
         figures = np.mean(returns), np.std(returns, ddof=1) / 30**0.5, *np.percentile(returns, [0, 50, 100])
-        row(game, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
+        row(player, f"{summary['steps']:,}", f"{summary['seconds'] / 60:.0f} min", *(f"{x:,.1f}" for x in figures))
 
 
 def seconds_to_18(table: Path, column: str, window: int) -> float:
@@ -79,7 +75,5 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["race", *presets]:
             race(presets or list(RACERS))
-        case ["a3c", *games]:
-            scores(games or list(A3C_BUDGETS), a3c_run)
-        case games:
-            scores(games or list(BUDGETS), ppo_run)
+        case players:
+            scores(players or list(PLAYERS))

@@ -115,7 +115,7 @@ EARLY_SCORES = {
     "breakout": 15,
     "breakout_a3c": 15,
     "qbert": 2000,
-    "space_invaders": 300,
+    "space_invaders": 400,
     "beam_rider": 500,
 }
 
