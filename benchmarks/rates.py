@@ -8,6 +8,7 @@ The parts are ppo, grids, sac, small_sac, dqn, ddpg, a3c, start, cores and pong.
 import argparse
 import functools
 import json
+import os
 import statistics
 import time
 
@@ -136,6 +137,9 @@ def a3c(python: str | None) -> None:
 def start(python: str | None) -> None:
     """A short main job's time outside training, beside a process that does nothing but import."""
     outside, bare = [], []
+    # TensorFlow's bytecode was cached when it was installed. A first run caches that of a checkout.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    ours(*MAIN_JOB.split(), "--max_steps=1000")
     for seed in SEEDS:
         outcome = ours(*MAIN_JOB.split(), f"--seed={seed}", "--target_return=-200")
         outside.append(outcome.process_seconds - outcome.summary["seconds"])

@@ -14,7 +14,8 @@ from tf_a3c.models.backend import keras, tf
 
 def trunk_for(layout, network="mlp"):
     """Its weights are positive, so that no ReLU hides a cell."""
-    return trunks.build(Config(network=network), layout, lambda gain: keras.initializers.RandomUniform(0.005, 0.015, seed=0))
+    positive = keras.initializers.RandomUniform(0.005, 0.015, seed=0)
+    return trunks.build(Config(network=network), layout, lambda gain: positive)
 
 
 def for_picture(shape, preprocessing=3):
