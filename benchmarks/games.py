@@ -19,7 +19,7 @@ from benchmarks.measuring import header, row, run_python, spread
 # that budget alone.
 PLAYERS = {
     "space_invaders": ("SpaceInvaders", "atari_steady", [9.99e6]),
-    "beam_rider": ("BeamRider", "pong_fast", [7.5e6]),
+    "beam_rider": ("BeamRider", "atari_steady", [9.99e6]),
     "breakout_a3c": ("Breakout", "pong_fast", [9.99e6]),
     "breakout": ("Breakout", "atari_fast", [7e6, 9.99e6]),
     "pong_ppo": ("Pong", "atari_fast", [1e6]),
