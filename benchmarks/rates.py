@@ -30,12 +30,14 @@ from benchmarks.measuring import (
 from tf_a3c.models.backend import has_fast_bfloat16
 
 SECONDS = 6
+PONG_SECONDS = 20  # A run's first and last batches would weigh too much in 6 seconds.
 WARMUP = 100  # The peers' steps before their first update from replay.
 PAPERS_SAC = (
     "--algo=sac --activation=relu --nonormalize_critic --actor_share=1 --always_pessimistic --updates_per_step=1 "
     f"--warmup_steps={WARMUP}"
 )
 MAIN_JOB = "--env=Pendulum-v1 --workers=8"
+WHOLE_JOB = "--max_seconds=600 --max_steps=1e6"  # The main job's own budget.
 IN_CHILDREN = "--max_seconds=10"  # A shorter run would stay on threads.
 WIDE = "--hidden_sizes=256,256 --batch_size=256"
 
@@ -130,7 +132,7 @@ def value_learner(python: str | None, algo: str, env: str, same: str) -> None:
 
 def a3c(python: str | None) -> None:
     alone = functools.partial(environment_rate, "Pendulum-v1")
-    mine = functools.partial(our_rate, f"{MAIN_JOB} {IN_CHILDREN}")
+    mine = functools.partial(our_rate, f"{MAIN_JOB} {WHOLE_JOB}")
     side_by_side("Steps, Pendulum-v1", {"a3c": mine, "the environment alone": alone})
 
 
@@ -157,8 +159,9 @@ def cores(python: str | None) -> None:
 def pong(python: str | None) -> None:
     env = "--env=PongNoFrameskip-v4"
     same = f"{env} --network=nature --envs_per_worker=16 --t_max=5 --workers=4"
+    same += f" --max_seconds={PONG_SECONDS}"
     contenders: dict[str, Rate] = {"a3c": functools.partial(our_rate, same)}
-    contenders["SB3"] = at_its_best(python, f"--algo=A2C {env} --zoo --envs=16")
+    contenders["SB3"] = at_its_best(python, f"--algo=A2C {env} --zoo --envs=16 --seconds={PONG_SECONDS}")
     if has_fast_bfloat16():
         contenders["a3c, bfloat16"] = functools.partial(our_rate, f"{same} --bfloat16")
     side_by_side("Steps, Pong", contenders)
