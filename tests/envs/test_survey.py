@@ -100,7 +100,8 @@ def test_a_small_picture_gets_one_dense_layer_which_plays_exports_and_starts_ano
     assert plan(PictureAndCue, algo="ppo").config.network == "mlp"
     flags = {"env_kwargs": {"shape": [10, 10, 3]}, "algo": "ppo", "t_max": 32, "max_steps": 600}
     run_dir = train(PictureAndCue, **flags).run_dir
-    assert plan(PictureAndCue, init_from=str(run_dir), **flags).config.network == "dense"
+    fresh, continued = plan(PictureAndCue, **flags).config, plan(PictureAndCue, init_from=str(run_dir), **flags).config
+    assert (fresh.actor_lr, continued.actor_lr, continued.network) == (2e-3, 5e-4, "dense")
     seen, _ = PictureAndCue((10, 10, 3)).reset(seed=0)
     exported = load_keras(run_dir)({name: part[None] for name, part in seen.items()})
     assert np.argmax(exported) == tf_a3c.load_policy(run_dir).act(seen, sample=False)

@@ -202,7 +202,9 @@ def defaults(flags: Flags, traits: TaskTraits) -> dict[str, object]:
         "entropy_beta": 0.002 if traits.continuous else 0.01, "stagger": not traits.grouped,
     }  # fmt: skip
     if traits.pictures and traits.features <= LARGEST_GRID:
-        values |= {"epochs": 4, "batch_size": 256} | ({} if flags.init_from else {"network": "dense"})
+        values |= {"epochs": 6, "batch_size": 256} | ({} if flags.init_from else {"network": "dense"})
+        if not (flags.init_from or traits.continuous or traits.agents):  # Larger steps make up for the fewer updates.
+            values.update(actor_lr=2e-3, critic_lr=2e-3)
     if traits.slow and not traits.continuous:  # Dear steps are worth a dearer optimizer, and more rollouts.
         values.update(workers=4, t_max=64, optimizer="muon", actor_lr=1e-3, critic_lr=2e-3)
     if flags.cost_limit is not None:  # λ goes by noisy episodes, so their noise must be small by the end.
