@@ -16,7 +16,6 @@ from tf_a3c.algorithms.registry import options_for
 from tf_a3c.config.command_line import parse_keywords
 
 CALLS = 1000
-GAMES = 10  # As `play` has by default.
 PLAYERS = {"pong": "pong_fast", "pong_ppo": "atari_fast"}  # With the presets that trained them.
 
 
@@ -30,8 +29,7 @@ def calls_a_second(call: Callable[[], object], seed: int) -> float:
 def playing_rate(policy: tf_a3c.Policy, seed: int) -> float:
     """Of the loop of `play`. Making the emulator is on the clock too."""
     started = time.perf_counter()
-    steps = sum(tf_a3c.evaluate(policy, episodes=GAMES, seed=seed)["lengths"])
-    return steps / (time.perf_counter() - started)
+    return sum(tf_a3c.evaluate(policy, seed=seed)["lengths"]) / (time.perf_counter() - started)
 
 
 def emulator_rate(policy: tf_a3c.Policy, seed: int) -> float:
